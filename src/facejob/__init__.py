@@ -1,0 +1,1 @@
+"""Run a training job on any GPU host and get verified weights back."""

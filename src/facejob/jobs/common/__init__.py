@@ -1,0 +1,1 @@
+"""Training parts that the built-in jobs share."""
