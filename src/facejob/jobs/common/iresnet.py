@@ -1,0 +1,127 @@
+"""InsightFace's iResNet, with its checkpoint's key names, and strict loading of weights."""
+
+import pickle
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor, nn
+
+from facejob.jobs.definition import JobError
+
+IRESNET50_DEPTHS = (3, 4, 14, 3)
+
+
+def _conv(inputs: int, outputs: int, kernel: int, stride: int, folded: bool) -> nn.Conv2d:
+    return nn.Conv2d(inputs, outputs, kernel, stride, padding=kernel // 2, bias=folded)
+
+
+def _norm_after_conv(width: int, folded: bool) -> nn.Module:
+    return nn.Identity() if folded else nn.BatchNorm2d(width)
+
+
+class Block(nn.Module):
+    def __init__(self, inputs: int, width: int, stride: int, folded: bool) -> None:
+        super().__init__()
+        self.bn1 = nn.BatchNorm2d(inputs)
+        self.conv1 = _conv(inputs, width, 3, 1, folded)
+        self.bn2 = _norm_after_conv(width, folded)
+        self.prelu = nn.PReLU(width)
+        self.conv2 = _conv(width, width, 3, stride, folded)
+        self.bn3 = _norm_after_conv(width, folded)
+        self.downsample: nn.Module = nn.Identity()
+        if stride != 1:
+            self.downsample = nn.Sequential(
+                _conv(inputs, width, 1, stride, folded), _norm_after_conv(width, folded)
+            )
+
+    def forward(self, x: Tensor) -> Tensor:
+        hidden = self.prelu(self.bn2(self.conv1(self.bn1(x))))
+        out: Tensor = self.bn3(self.conv2(hidden)) + self.downsample(x)
+        return out
+
+
+class IResNet(nn.Module):
+    """Maps RGB in [-1, 1] to an unnormalised embedding. The defaults give iResNet50.
+
+    `folded` is the shape of an ONNX export, where each BN that follows a conv is merged into it.
+    """
+
+    def __init__(
+        self,
+        depths: Sequence[int] = IRESNET50_DEPTHS,
+        width: int = 64,
+        embedding_size: int = 512,
+        image_size: int = 112,
+        folded: bool = False,
+    ) -> None:
+        super().__init__()
+        self.embedding_size = embedding_size
+        self.conv1 = _conv(3, width, 3, 1, folded)
+        self.bn1 = _norm_after_conv(width, folded)
+        self.prelu = nn.PReLU(width)
+        self.layer_names = [f"layer{number + 1}" for number in range(len(depths))]
+        inputs, side = width, image_size
+        for number, (name, depth) in enumerate(zip(self.layer_names, depths, strict=True)):
+            outputs = width << number
+            rest = (Block(outputs, outputs, 1, folded) for _ in range(depth - 1))
+            self.add_module(name, nn.Sequential(Block(inputs, outputs, 2, folded), *rest))
+            inputs, side = outputs, (side + 1) // 2
+        self.bn2 = nn.BatchNorm2d(inputs)
+        self.fc = nn.Linear(inputs * side * side, embedding_size)
+        self.features = nn.BatchNorm1d(embedding_size)
+        self.features.weight.requires_grad_(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        x = self.prelu(self.bn1(self.conv1(images)))
+        for name in self.layer_names:
+            x = self.get_submodule(name)(x)
+        x = self.bn2(x).flatten(1)
+        # A sum of 25,088 terms can overflow half precision.
+        with torch.autocast(x.device.type, enabled=False):
+            embeddings: Tensor = self.features(self.fc(x.to(self.fc.weight.dtype)))
+        return embeddings
+
+
+def read_state_dict(path: Path) -> dict[str, Tensor]:
+    """Read safetensors, or a PyTorch state dict without running any code in it."""
+    try:
+        if path.suffix.lower() == ".safetensors":
+            state = load_file(path)
+        else:
+            state = torch.load(path, map_location="cpu", weights_only=True)
+    except (SafetensorError, pickle.UnpicklingError, OSError, RuntimeError, EOFError, LookupError) as error:
+        raise JobError(
+            f"{path.name} can't be read as weights: it is damaged or holds more than tensors. "
+            "Give a .safetensors file or one saved with torch.save(model.state_dict(), ...)."
+        ) from error
+    if isinstance(state, Mapping):
+        state = state.get("state_dict", state)
+    if not isinstance(state, Mapping) or not all(isinstance(value, Tensor) for value in state.values()):
+        raise JobError(f"{path.name} is not a state dict. Save it with torch.save(model.state_dict(), ...).")
+    # DataParallel saves every key under "module.".
+    return {str(key).removeprefix("module."): value for key, value in state.items()}
+
+
+def load_strictly(model: nn.Module, state: Mapping[str, Tensor], source: str) -> None:
+    """Load every entry, or raise JobError and leave the model as it was."""
+    expected = model.state_dict()
+    faults = {
+        "missing": [key for key in expected if key not in state],
+        "unexpected": [key for key in state if key not in expected],
+        "of the wrong shape": [
+            f"{key} is {tuple(state[key].shape)}, not {tuple(value.shape)}"
+            for key, value in expected.items()
+            if key in state and state[key].shape != value.shape
+        ],
+        "not finite": [key for key, value in state.items() if not value.isfinite().all()],
+    }
+    found = [f"{len(keys)} {fault} (first: {keys[0]})" for fault, keys in faults.items() if keys]
+    if found:
+        raise JobError(
+            f"{source} doesn't fit this model's {len(expected)} entries: {'; '.join(found)}. "
+            "Give weights saved from the same architecture."
+        )
+    model.load_state_dict(state)
