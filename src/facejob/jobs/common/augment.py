@@ -26,7 +26,9 @@ def normalize(
 ) -> Tensor:
     """The last step: its result is channels-last."""
     centred = images - _per_channel(tuple(mean), images.device)
-    return centred.div_(_per_channel(tuple(std), images.device)).contiguous(memory_format=torch.channels_last)
+    centred.div_(_per_channel(tuple(std), images.device))
+    # Interleaving three planes is many times faster on a CPU than the general change of layout.
+    return torch.stack(centred.unbind(1), dim=3).permute(0, 3, 1, 2)
 
 
 def random_flip(images: Tensor) -> Tensor:
@@ -51,12 +53,15 @@ def random_boxes(aspects: Tensor, area: tuple[float, float], ratio: tuple[float,
 def resized_crop(
     images: Tensor, boxes: Tensor, size: tuple[int, int], flipped: Tensor | None = None
 ) -> Tensor:
-    """Resample each box to `size` (height, width) as Pillow's antialiased bilinear filter does."""
+    """Resample each box to `size` (height, width) as Pillow's antialiased bilinear filter does.
+
+    It is two matrix products: under bf16 autocast they are four times faster, and good to about 1/255.
+    """
     count, channels, height, width = images.shape
     columns = _resampling_weights(boxes[:, 0], boxes[:, 2], width, size[1], flipped)
     rows = _resampling_weights(boxes[:, 1], boxes[:, 3], height, size[0], None)
     narrowed = images.reshape(count, channels * height, width) @ columns.mT
-    return rows[:, None] @ narrowed.view(count, channels, height, size[1])
+    return (rows[:, None] @ narrowed.view(count, channels, height, size[1])).to(images.dtype)
 
 
 def random_crop_and_flip(

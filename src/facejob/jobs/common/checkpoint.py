@@ -2,9 +2,11 @@
 
 import json
 import random
+import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any, Protocol
 
 import torch
@@ -33,8 +35,13 @@ def save_weights(
         name: tensor.detach().to("cpu", memory_format=torch.contiguous_format, copy=True)
         for name, tensor in tensors.items()
     }
-    with replacing(path) as partial:
-        save_file(plain, partial, {"format": "pt", **(metadata or {})})
+    # safetensors writes through a private temporary file beside its target, which must not become an output.
+    with replacing(path) as partial, TemporaryDirectory(prefix=".partial-", dir=partial.parent) as folder:
+        written = Path(folder, partial.name)
+        save_file(plain, written, {"format": "pt", **(metadata or {})})
+        partial.touch()
+        shutil.copymode(partial, written)
+        written.replace(partial)
 
 
 def read_weights(path: Path | str) -> tuple[dict[str, Tensor], dict[str, str]]:

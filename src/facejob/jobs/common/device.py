@@ -4,7 +4,7 @@ import ctypes
 import platform
 import random
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ import torch
 from facejob.jobs.common.cpus import usable_cpus
 
 Precision = Literal["auto", "fp32", "bf16"]
+Module = TypeVar("Module", bound=torch.nn.Module)
 
 
 @dataclass(frozen=True)
@@ -28,13 +29,18 @@ class Compute:
     def autocast(self) -> torch.autocast:
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
 
+    def place(self, module: Module) -> Module:
+        """Move a convolutional network to the device, channels-last."""
+        module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        return module
+
     def synchronize(self) -> None:
         if self.device.type == "cuda":
             torch.cuda.synchronize(self.device)
 
 
 def pick_compute(precision: Precision = "auto") -> Compute:
-    """The GPU if there is one. `auto` means bf16 only where it is native: emulated, it is slower than fp32."""
+    """The GPU if there is one. `auto` means bf16 only where it is native: emulating it is slow."""
     torch.set_num_threads(min(torch.get_num_threads(), usable_cpus()))
     if torch.cuda.is_available():
         device, native_bf16 = torch.device("cuda"), torch.cuda.get_device_capability()[0] >= 8

@@ -1,0 +1,1 @@
+"""Tell whether an image shows a human face."""

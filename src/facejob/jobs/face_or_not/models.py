@@ -1,0 +1,110 @@
+"""The two networks, and the stages in which each is trained."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from facejob.jobs.common.checkpoint import load_weights, read_weights
+from facejob.jobs.common.device import Compute
+from facejob.jobs.common.frozen import ReluMaxPool, folded
+from facejob.jobs.face_or_not.params import Params
+
+DROPOUT = 0.2
+
+
+@dataclass(frozen=True)
+class Stage:
+    """Epochs that share an optimiser. The network is `trained(frozen(images))`."""
+
+    epochs: range
+    frozen: nn.Module
+    trained: nn.Module
+    rates: Sequence[tuple[nn.Module, float]]
+    cosine: bool
+
+    def decay(self, epoch: int) -> float:
+        done = (epoch - self.epochs.start) / len(self.epochs)
+        return (1 + math.cos(math.pi * done)) / 2 if self.cosine else 1
+
+
+@dataclass(frozen=True)
+class Model:
+    network: nn.Module
+    """The plain network, as its weights are saved."""
+    tunable: nn.Module
+    """The parts of it that any stage changes, under the same names."""
+    stages: Sequence[Stage]
+    pretrained_sha256: str | None = None
+
+
+class Head(nn.Module):
+    """Pool, drop out and classify, in fp32: bf16 logits are too coarse to break ties between epochs."""
+
+    def __init__(self, linear: nn.Module) -> None:
+        super().__init__()
+        self.linear = linear
+
+    def forward(self, maps: Tensor) -> Tensor:
+        with torch.autocast(maps.device.type, enabled=False):
+            pooled = maps.float().mean((2, 3))
+            logits: Tensor = self.linear(nn.functional.dropout(pooled, DROPOUT, self.training))
+        return logits
+
+
+def build_model(params: Params, compute: Compute, pretrained: Callable[[], Path]) -> Model:
+    return _cnn(params, compute) if params.model == "cnn" else _resnet18(params, compute, pretrained())
+
+
+def _cnn(params: Params, compute: Compute) -> Model:
+    layers: list[nn.Module] = []
+    for before, after in (3, 32), (32, 64), (64, 128), (128, 192):
+        # Pooling before the ReLU gives the same values for a quarter of the work.
+        conv = nn.Conv2d(before, after, 3, padding=1, bias=False)
+        layers += [conv, nn.BatchNorm2d(after), nn.MaxPool2d(2), nn.ReLU(inplace=True)]
+    linear = nn.Linear(192, 2)
+    network = compute.place(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), linear))
+    trained = nn.Sequential(*layers, Head(linear))
+    stage = Stage(range(1, params.epochs + 1), nn.Identity(), trained, [(trained, params.lr)], cosine=True)
+    return Model(network, network, [stage])
+
+
+def _resnet18(params: Params, compute: Compute, weights: Path) -> Model:
+    from torchvision.models import resnet18
+
+    with torch.device("meta"):  # Every tensor is about to be replaced, so none is drawn at random.
+        net = resnet18()
+    net.fc = nn.Identity()
+    tensors, _ = read_weights(weights)
+    backbone = {name: tensor for name, tensor in tensors.items() if not name.startswith("fc.")}
+    load_weights(net.to_empty(device="cpu"), backbone, weights)
+    net.fc = nn.Linear(512, 2)
+    compute.place(net)
+
+    stem = [net.conv1, net.bn1, ReluMaxPool()]
+    trunk = folded(nn.Sequential(*stem, net.layer1, net.layer2, net.layer3), compute)
+    head = Head(net.fc)
+    second = min(params.head_epochs, params.epochs) + 1
+    stages = [
+        Stage(
+            range(1, second),
+            nn.Sequential(trunk, folded(net.layer4, compute)),
+            head,
+            [(head, params.lr)],
+            cosine=False,
+        ),
+        Stage(
+            range(second, params.epochs + 1),
+            trunk,
+            nn.Sequential(net.layer4, head),
+            [(head, params.lr / 2), (net.layer4, params.lr / 10)],
+            cosine=True,
+        ),
+    ]
+    with weights.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return Model(net, nn.ModuleDict({"layer4": net.layer4, "fc": net.fc}), stages, digest)
