@@ -1,0 +1,40 @@
+# Every target does its own set-up: it needs only Python 3.11+ and make.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
+export UV_CONSTRAINT := $(CURDIR)/constraints.txt
+export AWS_EC2_METADATA_DISABLED := true
+
+.PHONY: demo test lint bench campaign dev
+
+demo: .venv/cli.stamp
+	$(BIN)/facejob run face_or_not --preset sample
+
+test: dev
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadgroup $(if $(SLOW),,-m "not slow") $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: dev
+	$(BIN)/python -m bench $(ARGS)
+
+campaign: dev
+	$(BIN)/python -m bench.campaign $(ARGS)
+
+dev: .venv/dev.stamp
+
+$(BIN)/uv:
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt uv
+
+.venv/cli.stamp: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable .
+	@touch $@
+
+.venv/dev.stamp: pyproject.toml constraints.txt | $(BIN)/uv
+	$(INSTALL) --editable '.[jobs,kubernetes]' --group dev
+	@touch $@
