@@ -41,6 +41,8 @@ class BuiltinJob(Generic[Params]):
     """True when the run uses sample or synthetic data, so that its figures are not results."""
     check: Callable[[Params, Inputs], None] = lambda _params, _inputs: None
     """Raises JobError for what can be seen quickly and without torch, before a host is started."""
+    probe: Callable[[Params, Inputs], None] = lambda _params, _inputs: None
+    """The same for slower checks, such as reaching a data set. A dry run and the host skip it."""
     gates: Sequence[str] = ()
     published: Sequence[str] = ()
     """Globs of the outputs that `facejob publish` sends by default: never photos or optimiser state."""

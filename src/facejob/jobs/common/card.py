@@ -20,7 +20,7 @@ class ModelCard:
     job: str
     title: str
     summary: str
-    task: str
+    task: str | None
     """A Hub pipeline tag, such as `image-classification` or `image-feature-extraction`."""
     metrics: Mapping[str, float]
     data_name: str
@@ -45,6 +45,10 @@ def as_text(value: object) -> str:
 
 
 def write_card(card: ModelCard) -> None:
+    write_text(CARD_FILE, render_card(card))
+
+
+def render_card(card: ModelCard) -> str:
     provenance = {"Job": f"facejob {card.job}", "Run": os.environ.get("FACEJOB_RUN_ID"), **card.provenance}
     blocks = [
         f"---\n{yaml.safe_dump(_metadata(card), sort_keys=False)}---",
@@ -66,7 +70,7 @@ def write_card(card: ModelCard) -> None:
         _table("Item", provenance),
         _table("Parameter", card.params),
     ]
-    write_text(CARD_FILE, "\n\n".join(filter(None, blocks)) + "\n")
+    return "\n\n".join(filter(None, blocks)) + "\n"
 
 
 def _metadata(card: ModelCard) -> dict[str, Any]:
@@ -76,14 +80,14 @@ def _metadata(card: ModelCard) -> dict[str, Any]:
         "metrics": [{"type": name, "value": value} for name, value in card.metrics.items()],
     }
     metadata = {
-        "library_name": "pytorch",
+        "library_name": card.task and "pytorch",
         "pipeline_tag": card.task,
         "tags": ["facejob", card.job, *(["sample"] if card.sample else [])],
         "base_model": card.base_model,
         "datasets": card.hub_dataset and [card.hub_dataset],
         # Leaderboards read the index, so a sample's figures stay out of it.
         "model-index": None
-        if card.sample or not card.metrics
+        if card.sample or not card.metrics or not card.task
         else [{"name": card.title, "results": [result]}],
     }
     return {key: value for key, value in metadata.items() if value}

@@ -2,7 +2,7 @@
 
 from facejob.jobs.definition import BuiltinJob
 from facejob.jobs.face_or_not.params import Params
-from facejob.jobs.face_or_not.preflight import check
+from facejob.jobs.face_or_not.preflight import check, probe
 
 PUBLISHED = (
     "model.safetensors",
@@ -39,6 +39,7 @@ JOB = BuiltinJob(
     presets={"sample": {"sample": True, "model": "cnn", "epochs": 8, "batch_size": 16}},
     is_sample=lambda params: params.sample,
     check=check,
+    probe=probe,
     gates=("test_accuracy>=0.95",),
     published=PUBLISHED,
     expected_gpu_minutes=3,

@@ -1,0 +1,3 @@
+from facejob.cli.main import main
+
+main()

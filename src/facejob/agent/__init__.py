@@ -1,0 +1,1 @@
+"""What runs on the host beside the job: supervise, sync, seal, release."""

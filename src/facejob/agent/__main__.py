@@ -1,0 +1,43 @@
+"""The agent's entry point. The launch comes in the environment, or on stdin with `--stdin STORE_KIND`."""
+
+import gc
+import os
+import sys
+import traceback
+
+from facejob.providers.host_folder import AGENT_LOG
+
+
+def main() -> int:
+    gc.disable()
+    from facejob.agent.life import Agent
+    from facejob.records.launch import Launch
+
+    if sys.argv[1:2] == ["--stdin"]:
+        # The client starts us early, so that we both import at the same time.
+        if sys.argv[2:] == ["s3"]:
+            from facejob.store.s3_client import warm_up
+
+            warm_up()
+        Launch.model_rebuild()
+        if not (text := sys.stdin.read()):
+            return 0
+        launch = Launch.decode(text)
+        os.dup2(os.open(f"{launch.folder}/{AGENT_LOG}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
+    else:
+        launch = Launch.pop_from(os.environ)
+    gc.freeze()
+    gc.enable()
+    agent = Agent(launch)
+    if "--stdin" in sys.argv:  # Tells the client that we hold the folder.
+        os.dup2(2, 1)
+    return agent.live()
+
+
+if __name__ == "__main__":
+    code = 1
+    try:
+        code = main()
+    except BaseException:
+        traceback.print_exc()
+    os._exit(code)  # Threads may still be waiting for a store that will never answer.

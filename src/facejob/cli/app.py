@@ -1,0 +1,86 @@
+"""The tree of commands."""
+
+from typing import Annotated, Any
+
+import typer
+
+from facejob.cli import account, artifacts, jobs, results, run, runs
+
+_STYLE: dict[str, Any] = {
+    "rich_markup_mode": None,
+    "no_args_is_help": True,
+    "pretty_exceptions_enable": False,
+}
+app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}, **_STYLE)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        print(f"facejob {version('facejob')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """Run a training job on any GPU host and get verified weights back.
+
+    Try: facejob run face_or_not --preset sample
+    """
+
+
+for command in (
+    run.run,
+    run.sweep,
+    runs.logs,
+    runs.recover,
+    results.publish,
+    results.report,
+    account.gpus,
+    account.gc,
+    account.doctor,
+    account.setup,
+):
+    app.command()(command)
+
+for name, summary, commands in [
+    ("jobs", "List and describe jobs.", {"list": jobs.list_jobs, "show": jobs.show}),
+    (
+        "runs",
+        "List, follow, cancel and remove runs.",
+        {
+            "list": runs.list_runs,
+            "show": runs.show,
+            "receipt": runs.receipt,
+            "wait": runs.wait,
+            "cancel": runs.cancel,
+            "extend": runs.extend,
+            "rm": runs.remove,
+        },
+    ),
+    (
+        "artifacts",
+        "List, fetch and verify a run's files.",
+        {
+            "list": artifacts.list_files,
+            "get": artifacts.get,
+            "verify": artifacts.verify,
+            "code": artifacts.code,
+        },
+    ),
+    ("image", "Build and push a job's image.", {"build": jobs.build, "push": jobs.push}),
+    (
+        "secrets",
+        "Keep secrets in the system's keyring.",
+        {"set": account.set_secret, "list": account.list_secrets, "rm": account.remove_secret},
+    ),
+]:
+    group = typer.Typer(help=summary, **_STYLE)
+    for verb, function in commands.items():
+        group.command(verb)(function)  # type: ignore[type-var]
+    app.add_typer(group, name=name)

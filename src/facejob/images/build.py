@@ -1,0 +1,140 @@
+"""Building images. Each layer's tag is a hash of all that is in it, so nothing is built twice."""
+
+import os
+import re
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
+from io import BytesIO
+from pathlib import Path
+from typing import IO, NamedTuple
+
+from docker import APIClient
+
+from facejob.images import recipe
+from facejob.images.bundle import Bundle
+from facejob.images.engine import read_stream, translating
+from facejob.images.recipe import PREFIX, digest_of
+from facejob.records.spec import Environment
+from facejob.store.protocol import NotFound
+from facejob.store.retry import ServiceError
+from facejob.store.tar import TAR_END, tar_header, tar_padding
+
+_CA_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
+
+
+class Image(NamedTuple):
+    tag: str
+    id: str
+
+
+@dataclass
+class Builder:
+    engine: APIClient
+    network: str | None
+    show: Callable[[str], None]
+    platform: str | None = None
+    """Of the host, if it may differ from the engine's."""
+    built: list[str] = field(default_factory=list)
+    """The layers that were not there yet."""
+
+    def runtime(self, environment: Environment, code: Bundle, *, gpu: bool) -> Image:
+        """Base, dependencies and agent: all but the code."""
+        image = self._own_base(environment, code) if environment.dockerfile else self._base(environment)
+        variables = "NVIDIA_DRIVER_CAPABILITIES=compute,utility PIP_ROOT_USER_ACTION=ignore"
+        steps, files = f"USER root\nENV {variables}", {}
+        if authority := os.environ.get("SSL_CERT_FILE"):
+            trusted = " ".join(f"{name}={PREFIX}/ca.pem" for name in _CA_VARIABLES)
+            steps, files = (
+                f"{steps} {trusted}\nCOPY ca.pem {PREFIX}/",
+                {"ca.pem": Path(authority).read_bytes()},
+            )
+        # Only the default base is known to be able to reach PyTorch's own index.
+        cpu_wheels = not gpu and not environment.base_image and not environment.dockerfile
+        if script := recipe.dependencies_script(environment, cpu_wheels=cpu_wheels):
+            steps += (
+                f"\nCOPY dependencies.sh {PREFIX}/\nRUN UV_COMPILE_BYTECODE=1 sh {PREFIX}/dependencies.sh"
+            )
+            files["dependencies.sh"] = script.encode()
+        image = self._layer("dependencies", image, steps, files)
+        compiled = f"{recipe.AGENT_COMMAND[0]} -m compileall -q {PREFIX}/agent/lib >/dev/null"
+        packages = {"packages.sh": f"{recipe.agent_packages_script()}{compiled} || true\n".encode()}
+        image = self._layer(
+            "agent-packages", image, f"COPY packages.sh {PREFIX}/\nRUN sh {PREFIX}/packages.sh", packages
+        )
+        # The standard library of a slim base has no bytecode, and a user other than root can't write it.
+        warm = f"{recipe.AGENT_COMMAND[0]} -I -c 'import facejob.agent.life, facejob.store.s3'"
+        script = f"ZIP={PREFIX}/agent.zip\n{recipe.agent_source_script()}{warm}\n"
+        files = {"agent.zip": recipe.agent_zip(), "agent.sh": script.encode()}
+        return self._layer("agent", image, f"COPY agent.* {PREFIX}/\nRUN sh -e {PREFIX}/agent.sh", files)
+
+    def with_code(self, runtime: Image, job: str, code: Bundle) -> Image:
+        name = re.sub(r"[^a-z0-9]+", "-", job.lower()).strip("-")[-60:].strip("-") or "job"
+        tag = f"facejob/{name}:{digest_of(runtime.id, code.sha256)}"
+        return self._existing(tag) or self._layer(
+            "code",
+            runtime,
+            f"COPY code.tar {recipe.CODE_IN_IMAGE}",
+            {"code.tar": code.path.read_bytes()},
+            tag,
+        )
+
+    def _base(self, environment: Environment) -> Image:
+        tag = environment.base_image or recipe.DEFAULT_BASE
+        if image := self._existing(tag):
+            return image
+        doing = f"pull the base image {tag}"
+        self.show(f"pulling {tag}")
+        try:
+            with translating(doing):
+                read_stream(
+                    self.engine.pull(tag, stream=True, decode=True, platform=self.platform), doing, self.show
+                )
+        except ServiceError as error:
+            raise ServiceError(f"{error}\nSet FACEJOB_BASE_IMAGE to an image with python3 and pip.") from None
+        if image := self._existing(tag):
+            return image
+        raise ServiceError(f"{tag} has no build for {self.platform}. Set FACEJOB_BASE_IMAGE to one that has.")
+
+    def _own_base(self, environment: Environment, code: Bundle) -> Image:
+        """Docker's own cache decides which of its steps an edit repeats."""
+        tag = f"facejob/dockerfile:{digest_of(code.sha256, str(environment.dockerfile), str(self.platform))}"
+        with code.path.open("rb") as context:
+            return self._existing(tag) or self._build("Dockerfile", tag, context, environment.dockerfile)
+
+    def _layer(
+        self, name: str, parent: Image, steps: str, files: Mapping[str, bytes], tag: str = ""
+    ) -> Image:
+        tag = tag or f"facejob/{name}:{digest_of(parent.id, steps, *files.values())}"
+        if image := self._existing(tag):
+            return image
+        members = {"Dockerfile": f"FROM {parent.tag}\n{steps}\n".encode(), **files}
+        pieces = (tar_header(n, len(data)) + data + tar_padding(len(data)) for n, data in members.items())
+        return self._build(name, tag, BytesIO(b"".join(pieces) + TAR_END), None)
+
+    def _build(self, name: str, tag: str, context: IO[bytes], dockerfile: str | None) -> Image:
+        doing = f"build the {name} layer"
+        self.show(f"building the {name} layer")
+        with translating(doing):
+            events = self.engine.build(
+                fileobj=context,  # type: ignore[arg-type]
+                custom_context=True,
+                dockerfile=dockerfile,
+                tag=tag,
+                rm=True,
+                forcerm=True,
+                decode=True,
+                network_mode=self.network,
+                platform=self.platform,
+                use_config_proxy=True,
+            )
+            read_stream(events, doing, lambda text: self.show(f"building the {name} layer\t{text}"))
+            self.built.append(name)
+            return Image(tag, self.engine.inspect_image(tag)["Id"])
+
+    def _existing(self, tag: str) -> Image | None:
+        with suppress(NotFound), translating(f"inspect {tag}"):
+            found = self.engine.inspect_image(tag)
+            if self.platform in (None, f"{found['Os']}/{found['Architecture']}"):
+                return Image(tag, found["Id"])
+        return None

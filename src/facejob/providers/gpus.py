@@ -1,0 +1,69 @@
+"""One naming of GPUs for every provider."""
+
+import re
+from dataclasses import dataclass
+
+from facejob.errors import FacejobError
+from facejob.records.hosts import Offer
+from facejob.records.text import nearest
+
+_DATA_CENTRE = "t4 l4 l40 l40s a10 a30 a40 a100 h100 h200 b200 b300 v100 a4000 a4500 a5000 a6000 rtx6000ada"
+FAMILIES = [*_DATA_CENTRE.split(), "rtxpro6000", "rtx3090", "rtx4080", "rtx4090", "rtx5080", "rtx5090"]
+_ANY = ("cheap", "any")
+
+LIST_PRICES = [
+    Offer(
+        provider="hf",
+        id=flavor,
+        gpu=gpu,
+        gpu_count=1,
+        gpu_memory_gb=gb,
+        usd_per_hour=usd,
+        boot_seconds=120,
+        listed_on="2026-08",
+    )
+    for flavor, gpu, gb, usd in [
+        ("t4-small", "t4", 16, 0.40),
+        ("l4x1", "l4", 24, 0.80),
+        ("a10g-small", "a10", 24, 1.00),
+        ("a100-large", "a100", 80, 2.50),
+        ("h200", "h200", 141, 5.00),
+    ]
+]
+"""Hugging Face Jobs' published prices, for a dry run without an account."""
+
+
+def family_of(name: str) -> str:
+    """`NVIDIA A100-SXM4-80GB` and `A100 PCIE` are both `a100`."""
+    words = re.sub(r"nvidia|geforce|tesla|[-_]", " ", name.lower().replace("a10g", "a10")).split()
+    spans = ("".join(words[start:end]) for start in (0, 1) for end in range(len(words), start, -1))
+    known = (f for span in spans for f in (span, f"rtx{span}") if f in FAMILIES)
+    return next(known, "".join(words))
+
+
+@dataclass(frozen=True)
+class GpuRequest:
+    family: str | None = None
+    memory_gb: int = 0
+    count: int = 1
+
+    @classmethod
+    def parse(cls, text: str) -> "GpuRequest":
+        found = re.fullmatch(r"(.*?)(?:(?:^|[- ])([0-9]+) ?gb\+?)?(?::([0-9]+))?", text.strip().lower(), re.S)
+        assert found
+        family = None if found[1] in (*_ANY, "") else family_of(found[1])
+        if family is not None and family not in FAMILIES:
+            raise FacejobError(
+                f"there is no GPU called {found[1]}. {nearest(found[1], [*FAMILIES, 'cheap'])} "
+                "A minimum of memory is written 40gb or a100-80gb, and a count h100:2."
+            )
+        if not 1 <= int(found[3] or 1) <= 16:
+            raise FacejobError(f"--gpu {text} asks for {found[3]} GPUs. A host has 1 to 16.")
+        return cls(family, int(found[2] or 0), int(found[3] or 1))
+
+    def fits(self, offer: Offer) -> bool:
+        return (
+            self.family in (None, offer.gpu)
+            and offer.gpu_count == self.count
+            and offer.gpu_memory_gb >= 0.93 * self.memory_gb  # A 48 GB card may report 45.
+        )

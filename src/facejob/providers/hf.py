@@ -1,0 +1,108 @@
+"""Hugging Face Jobs. A job's bill and its disk both end when it exits."""
+
+import re
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeVar
+
+from huggingface_hub import JobInfo
+
+from facejob.errors import FacejobError
+from facejob.providers.gpus import family_of
+from facejob.providers.protocol import Host, HostRequest, Need, Provider, host_name, run_id_in
+from facejob.records.hosts import Offer
+from facejob.records.launch import Controls
+from facejob.store.hub_client import hub_api, translating
+from facejob.store.protocol import NotFound
+from facejob.store.retry import Patience
+
+T = TypeVar("T")
+_LIVE = ["SCHEDULING", "RUNNING"]
+_PER_HOUR = {"second": 3600, "minute": 60, "hour": 1}
+_IMAGE_DISK_GB = 15
+
+
+class HfJobsProvider(Provider):
+    name = "hf"
+    rented = True
+    can_park = False
+    pace = 5
+
+    def __init__(self, token: str) -> None:
+        self._api, self._patience = hub_api(token), Patience(30)
+
+    def _call(self, call: Callable[[], T]) -> T:
+        def attempt() -> T:
+            with translating("Jobs"):
+                return call()
+
+        return self._patience.call(attempt)
+
+    def offers(self, need: Need) -> list[Offer]:
+        offers = []
+        for flavor in self._call(self._api.list_jobs_hardware):
+            gpu, disk = flavor.accelerator, _number(flavor.ephemeral_storage)
+            if gpu and gpu.type == "gpu" and not 0 < disk < need.disk_gb + _IMAGE_DISK_GB:
+                offers.append(
+                    Offer(
+                        provider=self.name,
+                        id=flavor.name,
+                        gpu=family_of(gpu.model),
+                        gpu_count=int(gpu.quantity),
+                        gpu_memory_gb=_number(gpu.vram) / int(gpu.quantity),
+                        usd_per_hour=flavor.unit_cost_micro_usd / 1e6 * _PER_HOUR[flavor.unit_label],
+                        boot_seconds=120,
+                    )
+                )
+        return offers
+
+    def controls(self) -> Controls:
+        return Controls()
+
+    def folder(self, run_id: str) -> str:
+        return "/tmp/facejob"
+
+    def create(self, request: HostRequest) -> str:
+        with translating("Jobs"):
+            return self._api.run_job(
+                image=request.image,
+                command=request.command,
+                secrets=request.launch.to_env(),
+                flavor=request.offer.id,
+                timeout=int(request.lifetime or 0),  # The default of 30 minutes would cut the saving short.
+                scheduling_timeout=int(request.launch.boot_limit),
+                name=host_name(request.launch.spec.run_id),
+            ).id
+
+    def hosts(self) -> list[Host]:
+        jobs = self._call(lambda: list(self._api.list_jobs(status=[*_LIVE])))
+        return [host for job in jobs if (host := _host(job))]
+
+    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+        with suppress(NotFound):
+            if host_id and re.fullmatch(r"\w+", host_id):
+                host = _host(self._call(lambda: self._api.inspect_job(job_id=host_id)))
+                if host and host.run_id == run_id:
+                    return host
+        return super().find(run_id)
+
+    def wake(self, host: Host, request: HostRequest) -> None:
+        raise FacejobError("a Hugging Face job can't be woken. It tries its stores until its time is up.")
+
+    def destroy(self, host: Host) -> None:
+        with suppress(NotFound):
+            self._call(lambda: self._api.cancel_job(job_id=host.id))
+
+
+def _number(text: str) -> float:
+    found = re.match(r"[0-9.]+", text)
+    return float(found[0]) * (1000 if "TB" in text else 1) if found else 0
+
+
+def _host(job: JobInfo) -> Host | None:
+    run_id = run_id_in((job.labels or {}).get("name"))
+    if not run_id or job.status.stage not in _LIVE:
+        return None
+    return Host(
+        job.id, run_id, "running" if job.status.stage == "RUNNING" else "booting", job.status.message or ""
+    )

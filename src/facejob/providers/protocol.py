@@ -1,0 +1,138 @@
+"""What a provider must do."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from facejob.errors import FacejobError
+from facejob.providers.gpus import GpuRequest
+from facejob.records.base import RUN_ID_PATTERN
+from facejob.records.hosts import Offer
+from facejob.records.launch import Controls, Launch
+from facejob.store.protocol import Store
+
+if TYPE_CHECKING:
+    from docker import APIClient
+
+LAST_PIECE = "."
+"""Ends a launch that is handed over in pieces."""
+
+HostState = Literal["booting", "running", "held", "stopped", "failed"]
+"""A `held` host was parked, and a `stopped` one's agent left or died; both keep their disk.
+A `failed` host will not start."""
+
+
+class NoCapacity(FacejobError):
+    """This offer can't be had. Another may."""
+
+
+@dataclass(frozen=True)
+class Host:
+    id: str
+    run_id: str
+    state: HostState
+    detail: str = ""
+
+
+@dataclass(frozen=True)
+class Need:
+    gpu: GpuRequest
+    disk_gb: int
+    cuda: str
+    """The oldest CUDA version that the host's driver may have."""
+
+
+class Mount(NamedTuple):
+    source: str
+    target: str
+    writable: bool = False
+
+
+class RegistryLogin(NamedTuple):
+    server: str
+    user: str
+    token: str
+
+
+@dataclass(frozen=True)
+class HostRequest:
+    launch: Launch
+    offer: Offer
+    image: str = ""
+    command: list[str] = field(default_factory=list)
+    mounts: list[Mount] = field(default_factory=list)
+    cuda: str = ""
+    login: RegistryLogin | None = field(default=None, repr=False)
+    lifetime: float | None = None
+    """For the provider's own timer, which only backs up the agent's."""
+    lane: str | None = None
+    """Hosts of one lane run one after another."""
+
+
+class Provider(ABC):
+    name: str
+    rented = False
+    can_park = True
+    pace: float = 1
+    """Seconds between polls."""
+
+    def check(self) -> None:
+        """Raise if it can't be used."""
+        self.hosts()
+
+    def offers(self, need: Need) -> list[Offer]:
+        return [Offer(provider=self.name)]
+
+    def controls(self) -> Controls | None:
+        return None
+
+    def engine(self) -> "APIClient | None":
+        """The Docker engine that runs its containers, if images can be built there."""
+        return None
+
+    @abstractmethod
+    def folder(self, run_id: str) -> str:
+        """The run's folder, as the agent sees it."""
+
+    def window(self, run_id: str) -> Store | None:
+        """The same folder, if we can look into it."""
+        return None
+
+    @abstractmethod
+    def create(self, request: HostRequest) -> str:
+        """Return the host's id promptly. After any error the host may exist all the same."""
+
+    @abstractmethod
+    def hosts(self) -> list[Host]:
+        """Those that facejob made, found by their names."""
+
+    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+        """None means that it is gone and no longer bills."""
+        return next((host for host in self.hosts() if host.run_id == run_id), None)
+
+    def park(self, host: Host) -> None:
+        raise FacejobError(f"{self.name} can't park a host from here.")
+
+    @abstractmethod
+    def wake(self, host: Host, request: HostRequest) -> None:
+        """Start a new agent on the disk of a held or stopped host."""
+
+    @abstractmethod
+    def destroy(self, host: Host) -> None:
+        """Only `find` says whether it worked. A host that is gone already is no error."""
+
+    def forget(self, run_id: str) -> None:  # noqa: B027
+        """Drop what was made for a host that is gone."""
+
+    def billed(self, host_id: str, since: float) -> float | None:
+        return None
+
+
+def host_name(run_id: str) -> str:
+    return f"facejob-{run_id}"
+
+
+def run_id_in(name: str | None) -> str | None:
+    found = re.fullmatch(f"facejob-({RUN_ID_PATTERN})(?: .*)?", name or "")
+    return found[1] if found else None

@@ -1,0 +1,162 @@
+"""RunPod's Secure Cloud, through REST v2."""
+
+import json
+from collections.abc import Iterator
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+from urllib.parse import quote
+
+from facejob.providers.gpus import family_of
+from facejob.providers.host_folder import CONTAINER_FOLDER
+from facejob.providers.protocol import (
+    Host,
+    HostRequest,
+    HostState,
+    Need,
+    NoCapacity,
+    Provider,
+    host_name,
+    run_id_in,
+)
+from facejob.records.hosts import Offer
+from facejob.records.launch import Call, Controls
+from facejob.store.http import JsonApi, Rejected
+from facejob.store.protocol import NotFound
+
+_IMAGE_DISK_GB = 25
+_RUNNING_USD_PER_GB_MONTH, _STOPPED_USD_PER_GB_MONTH = 0.10, 0.20
+_STATES: dict[str, HostState] = {"RUNNING": "running", "EXITED": "held", "ERROR": "failed"}
+
+
+class RunPodProvider(Provider):
+    name = "runpod"
+    rented = True
+    pace = 5
+
+    def __init__(self, url: str, key: str) -> None:
+        self._url = url.rstrip("/").removesuffix("/v2")
+        self._api = JsonApi("RunPod", f"{self._url}/v2", key)
+
+    def offers(self, need: Need) -> list[Offer]:
+        query = {"include": "AVAILABILITY", "product": "POD", "cloud": "SECURE", "minCudaVersion": need.cuda}
+        disk_per_hour = (need.disk_gb + _IMAGE_DISK_GB) * _RUNNING_USD_PER_GB_MONTH / 730
+        return [
+            Offer(
+                provider=self.name,
+                id=gpu["id"],
+                gpu=family_of(gpu["id"]),
+                gpu_count=need.gpu.count,
+                gpu_memory_gb=gpu["memory"],
+                usd_per_hour=gpu["price"]["secure"] * need.gpu.count + disk_per_hour,
+                parked_usd_per_day=need.disk_gb * _STOPPED_USD_PER_GB_MONTH / 30,
+                boot_seconds=120,
+            )
+            for gpu in self._api.call("GET", "/catalog/gpus", count=need.gpu.count, **query)["gpus"]
+            if gpu.get("secure", True)
+            and gpu["price"]["secure"]
+            and gpu.get("manufacturer", "NVIDIA") == "NVIDIA"
+            and gpu.get("availability") != "NONE"
+        ]
+
+    def controls(self) -> Controls:
+        pod = f"{self._url}/v2/pods/HOST_ID"
+
+        # Reports differ on which of these a pod's own key may use.
+        def routes(action: str, mutation: str) -> list[Call]:
+            return [
+                Call(method="POST", url=f"{pod}/action", body=json.dumps({"action": action})),
+                Call(method="POST", url=f"{self._url}/graphql", body=json.dumps({"query": mutation})),
+            ]
+
+        return Controls(
+            key_variable="RUNPOD_API_KEY",
+            id_variable="RUNPOD_POD_ID",
+            release=[
+                Call(method="DELETE", url=pod),
+                *routes("terminate", 'mutation { podTerminate(input: {podId: "HOST_ID"}) }'),
+            ],
+            park=routes("stop", 'mutation { podStop(input: {podId: "HOST_ID"}) { id } }'),
+        )
+
+    def folder(self, run_id: str) -> str:
+        return f"{CONTAINER_FOLDER}/run"
+
+    def create(self, request: HostRequest) -> str:
+        spec, offer = request.launch.spec, request.offer
+        pod: dict[str, Any] = {
+            "name": host_name(spec.run_id),
+            "image": request.image,
+            "entrypoint": request.command[:1],
+            "cmd": request.command[1:],
+            "env": request.launch.to_env(),
+            "cloud": "SECURE",
+            "gpu": {"id": offer.id, "count": offer.gpu_count, "minCudaVersion": request.cuda},
+            "disk": _IMAGE_DISK_GB,
+            # The container's own disk is wiped by a stop.
+            "mounts": {"persistent": {"size": max(10, spec.disk_gb or 0), "path": CONTAINER_FOLDER}},
+        }
+        if login := request.login:
+            self.forget(spec.run_id)
+            entry = {"name": host_name(spec.run_id), "username": login.user, "password": login.token}
+            pod["registry"] = self._api.call("POST", "/registries", entry)["id"]
+        try:
+            created = self._api.call_once("POST", "/pods", pod)
+        except Rejected as error:
+            raise (NoCapacity(str(error)) if error.status in (400, 403) else error) from None
+        if (created.get("cost") or 0) > offer.usd_per_hour * 1.01:
+            raise NoCapacity(f"RunPod now asks ${created['cost']} an hour, which is above the quote.")
+        return str(created["id"])
+
+    def _pods(self) -> Iterator[dict[str, Any]]:
+        query: dict[str, str] = {}
+        while True:
+            page = self._api.call("GET", "/pods", **query)
+            yield from page["pods"]
+            if not (page.get("pagination") or {}).get("hasNextPage"):
+                return
+            query = {"cursor": page["pagination"]["nextCursor"]}
+
+    def hosts(self) -> list[Host]:
+        return [host for pod in self._pods() if (host := _host(pod))]
+
+    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+        with suppress(NotFound):
+            if host_id and (host := _host(self._api.call("GET", _path(host_id)))) and host.run_id == run_id:
+                return host
+        return super().find(run_id)
+
+    def park(self, host: Host) -> None:
+        self._api.call("POST", f"{_path(host.id)}/action", {"action": "stop"})
+
+    def wake(self, host: Host, request: HostRequest) -> None:
+        self._api.call("PATCH", _path(host.id), {"env": request.launch.to_env()})
+        self._api.call("POST", f"{_path(host.id)}/action", {"action": "start"})
+
+    def destroy(self, host: Host) -> None:
+        with suppress(NotFound):
+            try:
+                self._api.call("DELETE", _path(host.id))
+            except Rejected:
+                self._api.call("POST", f"{_path(host.id)}/action", {"action": "terminate"})
+
+    def forget(self, run_id: str) -> None:
+        for entry in self._api.call("GET", "/registries")["registries"]:
+            if entry["name"] == host_name(run_id):
+                self._api.call("DELETE", f"/registries/{quote(entry['id'], safe='')}")
+
+    def billed(self, host_id: str, since: float) -> float | None:
+        start = datetime.fromtimestamp(int(since), UTC).isoformat()
+        records = self._api.call("GET", "/billing/pods", podId=host_id, startTime=start)["records"]
+        return sum(record["totalAmount"] for record in records) if records else None
+
+
+def _path(host_id: str) -> str:
+    return f"/pods/{quote(host_id, safe='')}"
+
+
+def _host(pod: dict[str, Any]) -> Host | None:
+    run_id = run_id_in(pod.get("name"))
+    if not run_id or pod["status"] == "TERMINATED":
+        return None
+    return Host(pod["id"], run_id, _STATES.get(pod["status"], "booting"), f"RunPod says {pod['status']}")

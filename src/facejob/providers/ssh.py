@@ -1,0 +1,90 @@
+"""Docker on a machine of your own, over SSH."""
+
+import re
+from functools import cached_property
+
+from docker import APIClient
+
+from facejob.images.engine import connect_engine
+from facejob.providers.containers import container_state, remove_container, start_container
+from facejob.providers.docker import network_for
+from facejob.providers.host_folder import CONTAINER_FOLDER
+from facejob.providers.local import ended_host
+from facejob.providers.protocol import Host, HostRequest, Provider
+from facejob.records.base import RUN_ID_PATTERN
+from facejob.settings import Settings
+from facejob.store.protocol import Store
+from facejob.store.retry import Patience
+from facejob.store.ssh import SshHost, SshStore
+
+_PREPARE = """
+root="${FACEJOB_HOME:-$HOME/.local/share/facejob}/remote"
+umask 077 && mkdir -p "$root/hosts" "$root/store" && echo "$(id -u):$(id -g) $root"
+"""
+
+
+class SshProvider(Provider):
+    pace = 0.5
+
+    def __init__(self, url: str, settings: Settings) -> None:
+        self._host, self._settings = SshHost(url), settings
+        self.name = self._host.url
+
+    def _run(self, script: str, *arguments: str) -> str:
+        return Patience().call(lambda: b"".join(self._host.run(script, *arguments))).decode()
+
+    @cached_property
+    def _account(self) -> tuple[str, str]:
+        user, _, root = self._run(_PREPARE).splitlines()[-1].partition(" ")
+        return user, root
+
+    @cached_property
+    def _engine(self) -> APIClient:
+        assert self._account  # Logging in first gives the clearer error.
+        return connect_engine(self.name)
+
+    def engine(self) -> APIClient:
+        return self._engine
+
+    def check(self) -> None:
+        self.engine()
+
+    def staging_store(self) -> str:
+        """Where a run that is bound for a folder on this machine is stored until it is brought home."""
+        return f"{self.name}{self._account[1]}/store"
+
+    def _path(self, run_id: str) -> str:
+        return f"{self._account[1]}/hosts/{run_id}"
+
+    def folder(self, run_id: str) -> str:
+        return CONTAINER_FOLDER
+
+    def window(self, run_id: str) -> Store:
+        return SshStore(self.name + self._path(run_id))
+
+    def create(self, request: HostRequest) -> str:
+        run_id = request.launch.spec.run_id
+        self._run('mkdir -p "$1"', self._path(run_id))
+        network = network_for(request.launch, self._settings)
+        start_container(self._engine, request, self._path(run_id), self._account[0], network)
+        return run_id
+
+    def wake(self, host: Host, request: HostRequest) -> None:
+        remove_container(self._engine, host.run_id)
+        self.create(request)
+
+    def hosts(self) -> list[Host]:
+        names = self._run('ls "$1"', self._path("")).split()
+        return [host for name in names if re.fullmatch(RUN_ID_PATTERN, name) and (host := self.find(name))]
+
+    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+        state = container_state(self._engine, run_id)
+        if state in ("running", "paused", "restarting", "removing"):
+            return Host(run_id, run_id, "running")
+        if state or self._run('[ ! -d "$1" ] || echo yes', self._path(run_id)).endswith("yes\n"):
+            return ended_host(run_id, self.window(run_id))
+        return None
+
+    def destroy(self, host: Host) -> None:
+        remove_container(self._engine, host.run_id)
+        self._run('chmod -R u+rwX "$1" 2>/dev/null; rm -rf "$1"', self._path(host.run_id))

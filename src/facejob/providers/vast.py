@@ -1,0 +1,197 @@
+"""Vast.ai's verified data centres, on demand."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+from facejob.providers.gpus import family_of
+from facejob.providers.host_folder import CONTAINER_FOLDER
+from facejob.providers.protocol import (
+    LAST_PIECE,
+    Host,
+    HostRequest,
+    HostState,
+    Need,
+    NoCapacity,
+    Provider,
+    host_name,
+    run_id_in,
+)
+from facejob.records.hosts import Offer
+from facejob.records.launch import Call, Controls
+from facejob.store.http import JsonApi, Rejected
+from facejob.store.protocol import NotFound
+from facejob.store.retry import ServiceError
+
+_IMAGE_GB, _IMAGE_DISK_GB = 3, 15
+_LABEL_PIECE = 980
+_ENV_LIMIT = 32768
+_WAKE_SECONDS = 600
+
+
+class VastProvider(Provider):
+    name = "vast"
+    rented = True
+    pace = 5
+
+    def __init__(self, url: str, key: str) -> None:
+        self._url = f"{url.rstrip('/').removesuffix('/api')}/api"
+        self._api = JsonApi("Vast.ai", self._url, key)
+
+    def offers(self, need: Need) -> list[Offer]:
+        disk = need.disk_gb + _IMAGE_DISK_GB
+        search = {
+            "type": "ondemand",
+            "limit": 1000,
+            "order": [["dph_total", "asc"]],
+            "allocated_storage": disk,
+            **{name: {"eq": True} for name in ("verified", "datacenter", "rentable")},
+            "cpu_arch": {"eq": "amd64"},
+            "num_gpus": {"in": [need.gpu.count]},
+            "cuda_max_good": {"gte": float(need.cuda)},
+            "disk_space": {"gte": disk},
+            "reliability2": {"gte": 0.98},
+            "inet_down": {"gte": 200},
+            "inet_up": {"gte": 100},
+            # Traffic is billed outside the hourly price, so it is kept small.
+            **{name: {"lte": 0.02} for name in ("inet_up_cost", "inet_down_cost")},
+        }
+        return [
+            Offer(
+                provider=self.name,
+                id=str(ask["id"]),
+                gpu=family_of(ask["gpu_name"]),
+                gpu_count=ask["num_gpus"],
+                gpu_memory_gb=round(ask["gpu_ram"] / 1024),
+                usd_per_hour=ask["dph_total"],
+                parked_usd_per_day=ask["storage_cost"] * disk / 30,
+                usd_per_gb_moved=max(ask["inet_up_cost"], ask["inet_down_cost"]),
+                boot_seconds=90 + _IMAGE_GB * 8000 / max(ask["inet_down"], 1),
+            )
+            for ask in self._api.call("POST", "/v0/bundles/", search)["offers"]
+        ]
+
+    def controls(self) -> Controls:
+        instance = f"{self._url}/v0/instances/HOST_ID/"
+        return Controls(
+            key_variable="CONTAINER_API_KEY",
+            id_variable="CONTAINER_ID",
+            release=[Call(method="DELETE", url=instance)],
+            park=[Call(method="PUT", url=instance, body=json.dumps({"state": "stopped"}))],
+            label_url=instance,
+        )
+
+    def folder(self, run_id: str) -> str:
+        return CONTAINER_FOLDER
+
+    def create(self, request: HostRequest) -> str:
+        spec, env = request.launch.spec, request.launch.to_env()
+        if len(json.dumps(env)) > _ENV_LIMIT:
+            raise ServiceError("the run's parameters and secrets are more than Vast.ai can pass to a host.")
+        instance = {
+            "client_id": "me",
+            "label": host_name(spec.run_id),
+            "image": request.image,
+            "disk": (spec.disk_gb or 0) + _IMAGE_DISK_GB,
+            "env": env,
+            "runtype": "args",
+            "onstart": request.command[0],
+            "args": request.command[1:],
+            "cancel_unavail": True,
+        }
+        if login := request.login:
+            instance["image_login"] = f"-u {login.user} -p {login.token} {login.server}"
+        try:
+            reply = self._api.call_once("PUT", f"/v0/asks/{int(request.offer.id)}/", instance)
+        except NotFound as error:
+            raise NoCapacity(str(error)) from None
+        except Rejected as error:
+            ours_to_fix = error.status in (401, 402, 403) or "credit" in str(error.body)
+            raise (error if ours_to_fix else NoCapacity(str(error))) from None
+        if not reply.get("success"):
+            if reply.get("new_contract"):  # It exists all the same.
+                self.destroy(Host(str(reply["new_contract"]), spec.run_id, "failed"))
+            raise NoCapacity(f"Vast.ai could not start the instance: {reply.get('msg', 'no reason given')}.")
+        return str(reply["new_contract"])
+
+    def _instances(self) -> Iterator[dict[str, Any]]:
+        query: dict[str, str] = {}
+        while True:
+            page = self._api.call("GET", "/v1/instances/", **query)
+            yield from page["instances"]
+            if not page.get("next_token"):
+                return
+            query = {"after_token": page["next_token"]}
+
+    def _instance(self, host_id: str) -> dict[str, Any]:
+        with suppress(NotFound):
+            return self._api.call("GET", _path(host_id))["instances"] or {}
+        return {}
+
+    def hosts(self) -> list[Host]:
+        return [host for instance in self._instances() if (host := _host(instance))]
+
+    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+        host = _host(self._instance(host_id)) if host_id and host_id.isdigit() else None
+        return host if host and host.run_id == run_id else super().find(run_id)
+
+    def park(self, host: Host) -> None:
+        self._change(host, state="stopped")
+
+    def wake(self, host: Host, request: HostRequest) -> None:
+        """An instance's environment is fixed, so the new launch goes through its label, a piece at a time."""
+        name = host_name(host.run_id)
+        # The host has its agent already.
+        text = request.launch.model_copy(update={"bootstrap": None}).encode() + LAST_PIECE
+        try:
+            for number, start in enumerate(range(0, len(text), _LABEL_PIECE)):
+                self._change(host, label=f"{name} {number} {text[start : start + _LABEL_PIECE]}")
+                if number == 0:
+                    self._change(host, state="running")
+                deadline = time.monotonic() + _WAKE_SECONDS
+                while self._instance(host.id).get("label", name) != name:
+                    if time.monotonic() > deadline:
+                        raise ServiceError(
+                            "the instance did not start: its GPU may be taken. Try again later."
+                        )
+                    time.sleep(2)
+        except BaseException:
+            self._change(host, label=name)
+            self.park(host)
+            raise
+
+    def _change(self, host: Host, **change: str) -> None:
+        reply = self._api.call("PUT", _path(host.id), change)
+        # A start that has to wait for the GPU is reported as a failure, and goes ahead later.
+        if not reply.get("success") and change.get("state") != "running":
+            raise ServiceError(f"Vast.ai did not change instance {host.id}: {reply.get('msg')}.")
+
+    def destroy(self, host: Host) -> None:
+        with suppress(NotFound):
+            self._api.call("DELETE", _path(host.id))
+
+    def billed(self, host_id: str, since: float) -> float | None:
+        days = {"day": {"gte": int(since) - 86400, "lte": int(time.time()) + 86400}}
+        charges = self._api.call("GET", "/v0/charges/", select_filters=json.dumps(days), limit=500)["results"]
+        amounts = [charge["amount"] for charge in charges if charge.get("source") == f"instance-{host_id}"]
+        return sum(amounts) if amounts else None
+
+
+def _path(host_id: str) -> str:
+    return f"/v0/instances/{int(host_id)}/"
+
+
+def _host(instance: dict[str, Any]) -> Host | None:
+    if not (run_id := run_id_in(instance.get("label"))):
+        return None
+    actual, message = instance.get("actual_status"), (instance.get("status_msg") or "").strip()
+    state: HostState = "running" if actual == "running" else "booting"
+    if instance.get("intended_status") == "stopped" and actual != "running":
+        state = "held"
+    elif actual in ("exited", "unknown", "offline") or (actual != "running" and "OCI runtime" in message):
+        state = "failed"
+    return Host(
+        str(instance["id"]), run_id, state, f"Vast.ai says {actual or 'scheduling'} {message}"[:300].strip()
+    )

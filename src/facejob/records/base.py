@@ -1,0 +1,34 @@
+"""What every stored record shares."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+
+from facejob.errors import CorruptError, FacejobError
+
+RUN_ID_PATTERN = "[a-z2-7]{10}"
+RunId = Annotated[str, StringConstraints(pattern=f"^{RUN_ID_PATTERN}$")]
+Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+
+
+class Model(BaseModel):
+    # A command uses few of the models, so each is compiled on first use.
+    model_config = ConfigDict(defer_build=True, hide_input_in_errors=True, allow_inf_nan=False)
+
+
+class Record(Model):
+    format: Literal[1] = 1
+
+    def to_bytes(self) -> bytes:
+        return self.__pydantic_serializer__.to_json(self, exclude_none=True)
+
+    @classmethod
+    def parse(cls, data: bytes, name: str) -> Self:
+        try:
+            return cls.model_validate_json(data)
+        except ValidationError as error:
+            problem = error.errors()[0]
+        if problem["loc"] == ("format",):
+            raise FacejobError(f"{name} was written by a newer facejob. Upgrade to read it.")
+        where = ".".join(map(str, problem["loc"]))
+        raise CorruptError(f"{name} is damaged ({where and f'{where}: '}{problem['msg']}).")

@@ -1,0 +1,102 @@
+"""What the agent is handed when it starts. It holds secrets, so it is never stored."""
+
+import zlib
+from collections.abc import MutableMapping
+
+from pydantic import Field
+
+from facejob.records.base import Model, Record
+from facejob.records.spec import Spec
+
+_VARIABLE = "FACEJOB_LAUNCH_"
+_VARIABLE_LENGTH = 250  # Vast.ai allows 256 characters.
+
+
+class Credentials(Model):
+    key_id: str = ""
+    secret: str = Field(repr=False)
+    token: str | None = Field(None, repr=False)
+    expires_at: float | None = None
+
+
+class Access(Model):
+    url: str
+    credentials: Credentials | None = None
+    """None means: those of the environment."""
+
+
+class Call(Model):
+    """An HTTP request in which HOST_ID stands for the host's id."""
+
+    method: str
+    url: str
+    body: str = ""
+
+
+class Controls(Model):
+    """How a host ends its own bill. With no calls, exiting does it, and takes the disk along."""
+
+    key_variable: str = ""
+    id_variable: str = ""
+    release: list[Call] = []
+    """Routes, to be tried in turn."""
+    park: list[Call] = []
+    label_url: str | None = None
+    """Where a woken host reads its new launch, if the provider can't change its environment."""
+
+
+class Bootstrap(Model):
+    """Where a plain base image gets the agent."""
+
+    url: str = Field(repr=False)
+    headers: dict[str, str] = Field(repr=False)
+    sha256: str
+    script: str
+
+
+class Launch(Record):
+    spec: Spec
+    folder: str
+    """The host's own folder for this run. It outlives a restart."""
+    stores: list[Access]
+    """Where outputs go, in order of preference."""
+    secrets: dict[str, str] = Field({}, repr=False)
+    input_access: dict[str, Access] = {}
+    code: str | None = None
+    """The code's tar, if the host has it already."""
+    python: str = "python3"
+    install: str | None = None
+    """A script that installs the job's dependencies, if the image lacks them."""
+    controls: Controls | None = None
+    """Set on a rented host, which must release itself."""
+    bootstrap: Bootstrap | None = None
+    boot_started_at: float | None = None
+    """On a rented host, when the bill began."""
+    boot_limit: float = 0
+    budget_seconds: float | None = None
+    """How long the host may bill under --max-cost."""
+    restarts: int = 0
+    """How often the job may be resumed here after its container was replaced."""
+    recovering: bool = False
+
+    def secret_values(self) -> list[str]:
+        keys = [a.credentials for a in (*self.stores, *self.input_access.values()) if a.credentials]
+        return [*self.secrets.values(), *(value for k in keys for value in (k.secret, k.token) if value)]
+
+    def encode(self) -> str:
+        return zlib.compress(self.to_bytes()).hex()
+
+    @classmethod
+    def decode(cls, text: str) -> "Launch":
+        return cls.parse(zlib.decompress(bytes.fromhex(text)), "the launch")
+
+    def to_env(self) -> dict[str, str]:
+        text = self.encode()
+        starts = range(0, len(text), _VARIABLE_LENGTH)
+        return {f"{_VARIABLE}{n}": text[start : start + _VARIABLE_LENGTH] for n, start in enumerate(starts)}
+
+    @classmethod
+    def pop_from(cls, env: MutableMapping[str, str]) -> "Launch":
+        count = sum(name.startswith(_VARIABLE) for name in env)
+        # A provider may keep pieces of an earlier, longer launch. Decompression stops before them.
+        return cls.decode("".join(env.pop(f"{_VARIABLE}{number}") for number in range(count)))

@@ -1,0 +1,63 @@
+"""What the agent reports: heartbeats while it lives, and one result."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import StringConstraints
+
+from facejob.records.base import Model, Record
+from facejob.records.manifest import MANIFEST_PATTERN
+
+Outcome = Literal["succeeded", "failed", "timed_out", "cancelled"]
+Status = Literal["starting", "running", "saving", "held", "lost"] | Outcome
+
+
+class GpuUse(Model):
+    name: str
+    percent: float
+    memory_mb: float
+
+
+class Heartbeat(Record):
+    status: Literal["starting", "running", "saving", "held"] = "starting"
+    accepted: bool = False
+    """The host has passed its checks."""
+    at: float = 0
+    detail: str = ""
+    started_at: float
+    job_started_at: float | None = None
+    job_ended_at: float | None = None
+    exit_code: int | None = None
+    metrics: dict[str, Any] = {}
+    """The last row of metrics.jsonl."""
+    bytes_sent: int = 0
+    bytes_waiting: int = 0
+    gpus: list[GpuUse] = []
+    gpu_idle_seconds: float = 0
+
+
+class Ending(Record):
+    """How the job ended. It is kept on the host, so that a restarted agent only saves."""
+
+    status: Outcome
+    reason: str
+    exit_code: int | None = None
+    """The job's own. A death by signal N is 128 + N."""
+    interrupted: bool = False
+    """The host, not the job, was at fault, so --retries applies."""
+    started_at: float
+    job_started_at: float | None = None
+    job_ended_at: float
+    packages: dict[str, str] = {}
+    input_digests: dict[str, str] = {}
+    notes: list[str] = []
+
+
+class Result(Ending):
+    """Written last. It names a manifest that is already stored."""
+
+    manifest: Annotated[str, StringConstraints(pattern=f"^{MANIFEST_PATTERN}$")]
+    file_count: int
+    metrics: dict[str, Any] = {}
+    missing_outputs: list[str] = []
+    hold_seconds: float = 0
+    sealed_at: float

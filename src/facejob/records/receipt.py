@@ -1,0 +1,94 @@
+"""What a run came to. It is put together from the other records whenever it is asked for."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from facejob.errors import Exit
+from facejob.records.base import Model, Record
+from facejob.records.gates import Verdict
+from facejob.records.hosts import Offer, Publication, Teardown
+from facejob.records.progress import Status
+from facejob.records.spec import Code, Input
+
+
+@dataclass(slots=True)
+class Artifact:
+    path: str
+    size: int
+    sha256: str
+    version: int
+    complete: bool
+    inherited: bool
+    store: str
+    key: str
+    offset: int | None
+
+
+class CostLine(Model):
+    item: str
+    seconds: float
+    usd_per_hour: float
+    usd: float
+
+
+class Cost(Model):
+    total_usd: float
+    """Our estimate: the sum of the lines."""
+    lines: list[CostLine]
+    provider_usd: float | None = None
+    """The provider's own figure, once it has one."""
+
+
+class Receipt(Record):
+    run_id: str
+    job: str
+    status: Status
+    reason: str
+    exit_code: int | None
+    """The job's own."""
+    sample: bool
+    params: dict[str, Any]
+    metrics: dict[str, Any]
+    gates: list[Verdict]
+    artifacts: list[Artifact]
+    missing_outputs: list[str]
+    notes: list[str]
+    store: str
+    provider: str
+    host: Offer | None
+    no_host: bool
+    teardown: Teardown
+    teardown_confirmed_at: str | None
+    created_at: str
+    phases: dict[str, float]
+    """Seconds of boot, run, save and hold."""
+    cost: Cost
+    code: Code
+    image: str | None
+    image_digest: str | None
+    inputs: list[Input]
+    packages: dict[str, str]
+    resumed_from: str | None
+    earlier_tries: list[str]
+    sweep_id: str | None
+    published: list[Publication]
+
+    @property
+    def safety_exit(self) -> Exit:
+        """For commands whose work is done once the outputs are stored and the host is gone."""
+        return self.exit if self.exit in (Exit.HELD, Exit.MAY_BE_BILLING) else Exit.SUCCEEDED
+
+    @property
+    def exit(self) -> Exit:
+        """The command's exit code: the first row that holds."""
+        if self.status in ("starting", "running", "saving"):
+            return Exit.SUCCEEDED
+        rows = {
+            Exit.NO_HOST: self.no_host,
+            Exit.HELD: self.status == "held",
+            Exit.MAY_BE_BILLING: self.teardown != "confirmed",
+            Exit.JOB_FAILED: self.status != "succeeded" and not self.missing_outputs,
+            Exit.BAD_OUTPUTS: bool(self.missing_outputs),
+            Exit.GATE_MISSED: not all(verdict.passed for verdict in self.gates),
+        }
+        return next((code for code, holds in rows.items() if holds), Exit.SUCCEEDED)

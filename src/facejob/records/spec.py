@@ -1,0 +1,111 @@
+"""What a run was asked to do. The client writes it before there is a host."""
+
+from typing import Any, Literal
+
+from facejob.records.base import Model, Record, RunId, Sha256
+
+SAVE_SECONDS = 300
+"""Reserved in every quote for storing the last outputs."""
+
+
+class Code(Model):
+    sha256: Sha256
+    """Of the run's code.tar."""
+    files: int
+    size: int
+    git_commit: str | None = None
+    git_dirty: bool | None = None
+
+
+class Environment(Model):
+    """What a job needs besides its code."""
+
+    requirements: tuple[str, ...] = ()
+    """Lines of a requirements file."""
+    constraints: tuple[str, ...] = ()
+    apt: tuple[str, ...] = ()
+    base_image: str | None = None
+    dockerfile: str | None = None
+    """Its path within the code."""
+    cuda: str = "12.0"
+
+
+class Input(Model):
+    name: str
+    kind: Literal["local", "stored", "s3", "hf", "https"]
+    """`local` is mounted; `stored` is an upload, or other runs' outputs."""
+    source: str
+    digest: str | None = None
+    size: int = 0
+    prefixes: dict[str, str] = {}
+    """For `stored`: where in the run's store the files of each subfolder are."""
+    member: str = ""
+    """The path of the input within what is fetched; empty for all of it."""
+
+
+class Spec(Record):
+    run_id: RunId
+    created_at: float
+    job: str
+    command: list[str]
+    params: dict[str, Any] = {}
+    env: dict[str, str] = {}
+    secrets: list[str] = []
+    """Names only."""
+    inputs: list[Input] = []
+    outputs: list[str] = []
+    exclude: list[str] = []
+    code: Code
+    environment: Environment
+    python_path: list[str] = []
+    image: str | None = None
+    image_digest: str | None = None
+    provider: str
+    gpu: str | None = None
+    disk_gb: int | None = None
+    memory_gb: float | None = None
+    store: str
+    fallback_store: str | None = None
+
+    timeout: float | None = None
+    grace: float = 60
+    hold: float = 600
+    max_cost: float | None = None
+    max_usd_per_hour: float | None = None
+    """The dearest offer in the confirmed quote."""
+
+    resume: RunId | None = None
+    resume_prefix: str | None = None
+    """Where in the run's store the files of `resume` are."""
+    retries: int = 0
+    earlier_tries: dict[RunId, float] = {}
+    """The runs that this one repeats, and what each cost."""
+    accept_loss: bool = False
+    sweep: str | None = None
+
+    gates: list[str] = []
+    """From the command line."""
+    job_gates: list[str] = []
+    """Declared by the job, for when there are no others. A sample run never passes them."""
+    sample: bool = False
+    published: list[str] = []
+    """What `publish` sends by default."""
+    publish: str | None = None
+
+    @property
+    def read_prefixes(self) -> list[str]:
+        """What the host reads in the store besides its own run."""
+        prefixes = [prefix for given in self.inputs for prefix in given.prefixes.values()]
+        return [*prefixes, *filter(None, [self.resume_prefix])]
+
+    @property
+    def reserved_seconds(self) -> float:
+        """How long a host may bill after the job is told to stop."""
+        return self.grace + SAVE_SECONDS + self.hold
+
+
+class Control(Record):
+    """The client's wishes for a live run. The agent polls it."""
+
+    cancel: bool = False
+    timeout: float | None = None

@@ -1,0 +1,1 @@
+"""The client's verbs: plan, launch, follow, recover, sweep, publish."""

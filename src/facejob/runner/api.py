@@ -1,0 +1,75 @@
+"""The Python API. Import these from `facejob`."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from facejob.errors import FacejobError
+from facejob.records.receipt import Receipt
+from facejob.runner import artifacts
+from facejob.runner.client import Client
+from facejob.runner.finish import finish
+from facejob.runner.lookup import find_run
+from facejob.runner.plan import Plan
+from facejob.runner.receipt import current_receipt
+from facejob.runner.request import RunRequest
+from facejob.runner.run import Run
+from facejob.runner.start import run_job
+from facejob.settings import load_settings
+
+PathLike = str | os.PathLike[str]
+
+
+def run(job: PathLike, *, detach: bool = False, yes: bool = False, **flags: Any) -> Receipt:
+    """Run a job to its end. `flags` are those of `facejob run`, as fields of `RunRequest`.
+
+    A job that fails gives a receipt. What stops a run from starting raises FacejobError.
+    """
+
+    def confirm(_: Plan) -> bool:
+        if not yes:
+            raise FacejobError("this run rents a host. Pass yes=True, and perhaps max_cost.")
+        return True
+
+    request = RunRequest(os.fspath(job), **{name: _plain(name, value) for name, value in flags.items()})
+    client = Client(load_settings(store=request.store, fallback_store=request.fallback_store))
+    return run_job(client, request, confirm, detach=detach)
+
+
+def _plain(name: str, value: Any) -> Any:
+    if name in ("inputs", "env") and isinstance(value, Mapping):
+        return {key: str(item) for key, item in value.items()}
+    if name in ("args", "outputs", "exclude", "secrets", "gates"):
+        return [value] if isinstance(value, str) else [str(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
+def _find(run: str | Receipt, store: PathLike | None) -> Run:
+    client = Client(load_settings(store=os.fspath(store) if store else None))
+    return find_run(client, run if isinstance(run, str) else run.run_id)
+
+
+def wait(run: str | Receipt, *, store: PathLike | None = None) -> Receipt:
+    """Wait for a run to end, and carry out its retries and publishing."""
+    return finish(_find(run, store))
+
+
+def receipt(run: str | Receipt, *, store: PathLike | None = None) -> Receipt:
+    """Where a run stands now."""
+    return current_receipt(_find(run, store))
+
+
+def fetch(
+    run: str | Receipt,
+    out: PathLike,
+    paths: Sequence[str] = (),
+    *,
+    version: int | None = None,
+    store: PathLike | None = None,
+) -> list[Path]:
+    """Download a run's files, hash-checked, and return where they are."""
+    fetched = artifacts.fetch(
+        _find(run, store), Path(out), [paths] if isinstance(paths, str) else paths, version
+    )
+    return sorted(Path(out, entry.name) for entry in (*fetched.written, *fetched.already_right))

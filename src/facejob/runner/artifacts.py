@@ -1,0 +1,155 @@
+"""A run's stored files, whichever store took them."""
+
+import hashlib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from facejob.errors import CorruptError, FacejobError
+from facejob.records.globs import Globs
+from facejob.records.manifest import Entry, current_versions
+from facejob.records.receipt import Artifact
+from facejob.records.text import nearest
+from facejob.runner.run import Run
+from facejob.runner.state import State
+from facejob.store.download import Download, Fetched, describe, read_entry
+from facejob.store.folder import FolderStore
+from facejob.store.layout import CODE, Records
+from facejob.store.unpack import unpack
+
+
+class Stored(NamedTuple):
+    entry: Entry
+    records: Records
+
+
+def artifact_of(stored: Stored) -> Artifact:
+    entry, records = stored
+    return Artifact(
+        entry.path,
+        entry.size,
+        entry.sha256,
+        entry.version,
+        entry.complete,
+        entry.inherited,
+        records.store.url,
+        records.prefix + entry.key,
+        entry.offset,
+    )
+
+
+def stored_versions(run: Run, state: State | None = None) -> list[Stored]:
+    """Every version that is kept, in order of path and age."""
+    found = (state.records, state.result) if state and state.records and state.result else None
+    if not state:
+        found, _ = run.result()
+    if found:
+        records, result = found
+        files = [Stored(entry, records) for entry in records.named_manifest(result.manifest).files]
+        # A fallback store has all of a clean ending, but not what a killed job had overwritten.
+        if result.exit_code == 0 or len(run.store_urls) == 1 or records.store.url == run.store_urls[0]:
+            return sorted(files, key=lambda stored: (stored.entry.path, stored.entry.version))
+        manifests, _ = run.ask_stores(
+            lambda other: None if other.store is records.store else other.latest_manifest()
+        )
+    else:
+        files = []
+        manifests, failure = run.ask_stores(Records.latest_manifest)
+        if failure and not manifests:
+            raise failure
+    earlier = [Stored(entry, records) for records, manifest in manifests for entry in manifest.files]
+    return _merged([*earlier, *files])
+
+
+def _merged(files: list[Stored]) -> list[Stored]:
+    """Later stores come later. One that could not see the others has numbered its versions from 1."""
+    by_name: dict[str, list[Stored]] = {}
+    for stored in files:
+        entry, versions = stored.entry, by_name.setdefault(stored.entry.name, [])
+        if versions and versions[-1].entry.sha256 == entry.sha256:
+            same = versions.pop().entry
+            entry.version, entry.complete = same.version, entry.complete or same.complete
+        elif versions:
+            entry.version = max(entry.version, versions[-1].entry.version + 1)
+        versions.append(stored)
+    return [stored for name in sorted(by_name) for stored in by_name[name]]
+
+
+def current(files: Sequence[Stored]) -> list[Stored]:
+    chosen = {id(entry) for entry in current_versions(stored.entry for stored in files)}
+    return [stored for stored in files if id(stored.entry) in chosen]
+
+
+def choose(run: Run, files: Sequence[Stored], paths: Sequence[str], version: int | None) -> list[Stored]:
+    for path in paths:
+        wanted = Globs([path])
+        if not any(stored.entry.name in wanted or stored.entry.path == path for stored in files):
+            names = [stored.entry.path for stored in files]
+            hint = (
+                nearest(path, dict.fromkeys(names))
+                if len(names) <= 20
+                else f"See `facejob artifacts list {run.id}`."
+            )
+            raise FacejobError(f"run {run.id} has no file {path}. {hint}")
+    if paths:
+        wanted = Globs(paths)
+        files = [stored for stored in files if stored.entry.name in wanted or stored.entry.path in paths]
+    if version is None:
+        return current(files)
+    if chosen := [stored for stored in files if stored.entry.version == version]:
+        return chosen
+    kept = ", ".join(map(str, sorted({stored.entry.version for stored in files})))
+    raise FacejobError(f"run {run.id} keeps no version {version} of that. It has: {kept or 'none'}.")
+
+
+def fetch(run: Run, out: Path | None, paths: Sequence[str] = (), version: int | None = None) -> Fetched:
+    """Without `out`, check every version and write nothing. Raises if any bytes are wrong."""
+    tried: set[str] = set()
+    while True:
+        files = stored_versions(run)
+        chosen = files if out is None else choose(run, files, paths, version)
+        fetched = download(chosen, out)
+        failed = {entry.key for entry, _ in fetched.bad}
+        if not failed:
+            return fetched
+        # A live run prunes old versions. That is no damage: there is a newer manifest to follow.
+        if failed <= tried or failed <= {stored.entry.key for stored in stored_versions(run)}:
+            raise CorruptError(f"in run {run.id}, {describe(fetched.bad)}. No bad file was written.")
+        tried |= failed
+
+
+def download(files: Sequence[Stored], out: Path | None) -> Fetched:
+    total = Fetched()
+    for records in {stored.records.store.url: stored.records for stored in files}.values():
+        entries = (stored.entry for stored in files if stored.records.store is records.store)
+        fetched = Download(records, out).run(entries)
+        total.written += fetched.written
+        total.already_right += fetched.already_right
+        total.bad += fetched.bad
+    return total
+
+
+def read_file(stored: Stored) -> bytes:
+    data = read_entry(stored.records, stored.entry)
+    if data is None:
+        raise CorruptError(
+            f"{stored.entry.path} in {stored.records.store.url} is missing or fails its SHA-256."
+        )
+    return data
+
+
+def fetch_code(run: Run, out: Path) -> int:
+    """Unpack the run's code into an empty folder, and return how many files it has."""
+    if out.exists() and (not out.is_dir() or any(out.iterdir())):
+        raise FacejobError(f"{out} is not empty. Give --out a new folder.")
+    unpack(code_archive(run), out)
+    return run.spec.code.files
+
+
+def code_archive(run: Run) -> Path:
+    records, name = run.records(run.spec.store), f"code/{run.spec.code.sha256}.tar"
+    data = records.store.get(records.prefix + CODE)
+    if hashlib.sha256(data).hexdigest() != run.spec.code.sha256:
+        raise CorruptError(f"the stored code of run {run.id} fails its SHA-256.")
+    FolderStore(run.client.cache, durable=False).put(name, data)
+    return run.client.cache / name

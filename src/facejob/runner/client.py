@@ -1,0 +1,55 @@
+"""Settings, and the stores and providers that one command has opened."""
+
+import threading
+from collections.abc import Callable
+from concurrent.futures import wait
+from typing import TypeVar
+
+from facejob.background import in_background
+from facejob.providers.choose import open_provider
+from facejob.providers.protocol import Provider
+from facejob.records.units import parse_duration
+from facejob.runner.ledger import Ledger
+from facejob.runner.observer import Observer
+from facejob.settings import Settings
+from facejob.store.protocol import Store
+from facejob.store.retry import GaveUp
+from facejob.store.urls import normalize_url, open_store
+
+T = TypeVar("T")
+
+
+class Client:
+    def __init__(self, settings: Settings, observer: Observer | None = None) -> None:
+        self.settings, self.observer = settings, observer or Observer()
+        self.ledger = Ledger(settings.home)
+        self.cache = settings.home / "cache"
+        self.store_url = normalize_url(settings.store)
+        self.fallback_url = settings.fallback_store and normalize_url(settings.fallback_store)
+        self.boot_limit = parse_duration(settings.boot_timeout, "boot_timeout")
+        self._stores: dict[str, Store] = {}
+        self._providers: dict[str, Provider] = {}
+        self._store_lock, self._provider_lock = threading.Lock(), threading.Lock()
+
+    def store(self, url: str | None = None) -> Store:
+        url = url or self.store_url
+        with self._store_lock:
+            if url not in self._stores:
+                self._stores[url] = open_store(url)
+            return self._stores[url]
+
+    def provider(self, name: str) -> Provider:
+        with self._provider_lock:
+            if name not in self._providers:
+                provider = self._providers[name] = open_provider(name, self.settings)
+                if provider.rented and self.settings.provider_poll:
+                    provider.pace = parse_duration(self.settings.provider_poll, "provider_poll")
+            return self._providers[name]
+
+
+def within(seconds: float, what: str, ask: Callable[[], T]) -> T:
+    """For questions that a person is waiting on. Transfers are more patient."""
+    answer = in_background(ask)
+    if not wait([answer], seconds).done:
+        raise GaveUp(f"{what} doesn't answer.")
+    return answer.result()

@@ -1,0 +1,96 @@
+"""Checking each part of the set-up for real."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal
+
+from facejob.errors import FacejobError
+from facejob.providers.choose import KEYS, configured
+from facejob.records.ids import new_run_id
+from facejob.runner.client import Client, within
+from facejob.store.credentials import host_credentials, portable_url
+from facejob.store.layout import run_prefix
+from facejob.store.urls import is_folder, open_store
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    outcome: Literal["ok", "failed", "not set up"]
+    detail: str
+
+
+def checks(client: Client) -> Iterator[Check]:
+    """What the user has not set up is no failure, and is never contacted."""
+    settings, accounts = client.settings, configured()
+    yield attempt("store", lambda: check_store(client, client.store_url))
+    if client.fallback_url:
+        yield attempt("fallback store", partial(check_store, client, client.fallback_url))
+    for name, key in KEYS.items():
+        if name in accounts:
+            yield attempt(name, partial(check_provider, client, name))
+        else:
+            yield Check(name, "not set up", f"set {key}, or run `facejob setup`")
+    if accounts:
+        yield attempt("credentials for hosts", lambda: _check_host_credentials(client))
+    if settings.on and settings.on not in (*accounts, "docker", "local"):
+        yield attempt(settings.on, partial(check_provider, client, settings.on))
+    engine = attempt("docker", partial(check_provider, client, "docker"))
+    needed = settings.on == "docker" or settings.registry
+    yield engine if engine.outcome == "ok" or needed else Check("docker", "not set up", engine.detail)
+    if settings.registry and engine.outcome == "ok":
+        yield attempt("registry", lambda: _check_registry(client))
+
+
+def attempt(name: str, check: Callable[[], str]) -> Check:
+    try:
+        return Check(name, "ok", within(45, name, check))
+    except FacejobError as error:
+        return Check(name, "failed", str(error))
+
+
+def check_store(client: Client, url: str) -> str:
+    store, prefix = client.store(url), run_prefix(new_run_id())
+    store.patience.reset(3)
+    store.probe(prefix)
+    if is_folder(url):
+        store.delete_all(prefix)
+        return f"{url}: written, synced and read back"
+    enforced = getattr(store, "checksums", False)
+    return (
+        f"{url}: {'it enforces checksums' if enforced else 'uploads will be verified by reading them back'}"
+    )
+
+
+def check_provider(client: Client, name: str) -> str:
+    provider = client.provider(name)
+    provider.check()
+    return (
+        f"the key works; {len(provider.hosts())} facejob host(s) there now"
+        if provider.rented
+        else "it answers"
+    )
+
+
+def _check_host_credentials(client: Client) -> str:
+    if is_folder(client.store_url):
+        raise FacejobError("a rented host can't reach a folder. Run `facejob setup` to choose a bucket.")
+    store, prefix = client.store(), run_prefix(new_run_id())
+    store.patience.reset(3)
+    credentials = host_credentials(store, client.settings, writes=prefix, reads=[], seconds=2 * 3600)
+    open_store(portable_url(store), credentials).probe(prefix)
+    return (
+        "short-lived, and confined to one run"
+        if credentials.expires_at
+        else "the key that you named for hosts"
+    )
+
+
+def _check_registry(client: Client) -> str:
+    from facejob.images.engine import connect_engine
+    from facejob.images.push import anyone_can_pull
+    from facejob.runner.runtime import repository_of
+
+    repository = repository_of(client.settings.registry or "")
+    return f"{repository} takes pushes, and is {'public' if anyone_can_pull(connect_engine(), repository) else 'private'}"

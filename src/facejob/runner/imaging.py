@@ -1,0 +1,34 @@
+"""A job's whole image, for `facejob image`."""
+
+from pathlib import Path
+
+from facejob.errors import FacejobError
+from facejob.images.build import Builder, Image
+from facejob.images.bundle import bundle_code
+from facejob.images.engine import connect_engine
+from facejob.runner.client import Client
+from facejob.runner.plan import environment_of, not_code, resolve_job
+from facejob.runner.request import RunRequest
+from facejob.runner.runtime import repository_of
+
+
+def build_image(client: Client, name: str, *, gpu: bool) -> tuple[Builder, Image]:
+    job = resolve_job(RunRequest(name))
+    inputs = [(job.root or Path.cwd()) / source for source in job.declared.inputs.values()]
+    code = bundle_code(job.select([*(path.resolve() for path in inputs), *not_code(client)]), client.cache)
+    builder = Builder(connect_engine(), client.settings.docker_network, client.observer.step)
+    return builder, builder.with_code(
+        builder.runtime(environment_of(client, job), code, gpu=gpu), job.name, code
+    )
+
+
+def push_image(client: Client, name: str, registry: str, *, gpu: bool, public: bool) -> str:
+    from facejob.images.push import anyone_can_pull, is_loopback, push
+
+    repository = repository_of(registry)
+    builder, image = build_image(client, name, gpu=gpu)
+    if not public and not is_loopback(repository) and anyone_can_pull(builder.engine, repository):
+        raise FacejobError(
+            f"anyone can pull from {repository}, and the image holds your code. Add --public to allow that."
+        )
+    return push(builder.engine, image, repository, client.observer.step)

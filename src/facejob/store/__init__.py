@@ -1,0 +1,1 @@
+"""Storage: three back ends behind one protocol, the layout of a run, and verified transfer."""

@@ -1,0 +1,62 @@
+"""A JSON API with a bearer key."""
+
+import time
+from contextlib import suppress
+from typing import Any
+
+import httpx
+
+from facejob.store.protocol import NotFound
+from facejob.store.retry import PassingError, Patience, ServiceError
+
+
+class Rejected(ServiceError):
+    def __init__(self, message: str, status: int, body: Any) -> None:
+        super().__init__(message)
+        self.status, self.body = status, body
+
+
+class Throttled(PassingError):
+    """The request was turned away unread, so even one that creates something can be sent again."""
+
+
+class JsonApi:
+    def __init__(self, name: str, url: str, key: str) -> None:
+        self.name, self.patience, self._key = name, Patience(30), key
+        headers = {"Authorization": f"Bearer {key.strip()}", "User-Agent": "facejob"}
+        self._client = httpx.Client(base_url=url, headers=headers, timeout=30)
+
+    def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
+        return self.patience.call(lambda: self._send(method, path, body, query))
+
+    def call_once(self, method: str, path: str, body: Any) -> Any:
+        """For a request that must not be doubled. After a PassingError it may or may not have worked."""
+        for _ in range(10):
+            try:
+                return self._send(method, path, body, {})
+            except Throttled as error:
+                time.sleep(min(error.retry_after, 60))
+        raise ServiceError(f"{self.name} keeps limiting our requests. Try again in a minute.")
+
+    def _send(self, method: str, path: str, body: Any, query: dict[str, Any]) -> Any:
+        try:
+            reply = self._client.request(method, path, json=body, params=query)
+        except httpx.HTTPError as error:
+            raise PassingError(f"can't reach {self.name} ({type(error).__name__}).") from None
+        content = None
+        with suppress(ValueError):
+            content = reply.json()
+        if reply.is_success and (content is not None or not reply.content):
+            return content
+        said = content.get("detail") or content.get("msg") if isinstance(content, dict) else None
+        detail = str(said or reply.reason_phrase).replace(self._key, "***")[:300].rstrip(".")
+        message = f"{self.name} answered {reply.status_code}: {detail}."
+        if reply.status_code == 429:
+            wait = reply.headers.get("Retry-After", "")
+            raise Throttled(message, int(wait) if wait.isdigit() else 2)
+        if reply.status_code == 404:
+            raise NotFound(message)
+        if not reply.is_client_error:
+            raise PassingError(message)
+        advice = {401: " Check the API key.", 402: " Add credit to the account."}.get(reply.status_code, "")
+        raise Rejected(message + advice, reply.status_code, content)

@@ -1,0 +1,141 @@
+"""What a back end must do, and the verified writes that are built on it."""
+
+import hashlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from facejob.records.units import MIB
+from facejob.store.retry import PassingError, Patience, ServiceError
+
+BLOCK = 8 * MIB
+
+
+class NotFound(ServiceError):
+    pass
+
+
+class SourceChanged(Exception):
+    """The file being uploaded was changed, so what was read is no version of it."""
+
+
+class Listed(NamedTuple):
+    key: str
+    size: int
+
+
+@dataclass
+class Source:
+    """Bytes to upload, from a file or from memory."""
+
+    size: int
+    read: Callable[[int, int], bytes]
+    """(offset, length). It returns all of them or raises SourceChanged."""
+    location: str | None = None
+    on_sent: Callable[[int], None] = lambda _: None
+    sha256: str = field(default="", init=False)
+    """Of the bytes that the last whole pass of `blocks` gave."""
+
+    @classmethod
+    def of(cls, data: bytes) -> "Source":
+        return cls(len(data), lambda offset, length: data[offset : offset + length])
+
+    def blocks(self, block_size: int = BLOCK) -> Iterator[bytes]:
+        digest = hashlib.sha256()
+        for offset in range(0, self.size, block_size):
+            block = self.read(offset, min(block_size, self.size - offset))
+            digest.update(block)
+            yield block
+        self.sha256 = digest.hexdigest()
+
+
+class Store(ABC):
+    """Keys are relative, with forward slashes. Methods retry under `patience`, then raise ServiceError."""
+
+    url: str
+    pace: float = 1
+    """Seconds between polls and between chunks of log."""
+
+    def __init__(self, url: str) -> None:
+        self.url = url
+        self.patience = Patience()
+
+    @abstractmethod
+    def _write(self, key: str, source: Source) -> bool:
+        """Store all of it or nothing. True if the store confirmed the size and checksum, or fsynced."""
+
+    @abstractmethod
+    def _read(self, key: str, start: int, length: int | None) -> Generator[bytes, None, None]:
+        """One try. It gives fewer bytes than asked only if the object has no more."""
+
+    @abstractmethod
+    def list(self, prefix: str, after: str = "") -> Iterator[Listed]:
+        """Lazily, in order of key."""
+
+    @abstractmethod
+    def delete(self, keys: Iterable[str]) -> None:
+        """A key that is not there is no error."""
+
+    def abort_uploads(self, prefix: str, keys: Sequence[str] = ()) -> None:  # noqa: B027
+        """Drop unfinished uploads under the prefix. Some stores find them only by their exact `keys`."""
+
+    def probe(self, prefix: str) -> None:
+        """Write, read back and delete. Call it before the first real write."""
+        key = f"{prefix}probe"
+        self.put(key, b"facejob")
+        if self.get(key) != b"facejob":
+            raise ServiceError(f"{self.url} gives back other bytes than it was sent")
+        self.delete([key])
+
+    def link(self, key: str) -> tuple[str, dict[str, str]]:
+        """A URL and headers with which plain HTTP can fetch the key."""
+        raise ServiceError(f"{self.url} can't be reached from another machine")
+
+    def upload(self, key: str, source: Source) -> str:
+        """Store and verify, and return the SHA-256."""
+
+        def attempt() -> None:
+            if not self._write(key, source) and self._stored_sha256(key) != source.sha256:
+                raise PassingError(f"{self.url} acknowledged {key} but holds other bytes")
+
+        self.patience.call(attempt)
+        return source.sha256
+
+    def put(self, key: str, data: bytes) -> None:
+        self.upload(key, Source.of(data))
+
+    def get(self, key: str, start: int = 0, length: int | None = None) -> bytes:
+        """Without a `length`, at most 1 GiB: a host may have written anything."""
+
+        def attempt() -> bytes:
+            blocks, room = [], 1024 * MIB if length is None else length
+            for block in self._read(key, start, length):
+                blocks.append(block)
+                if (room := room - len(block)) < 0:
+                    raise ServiceError(f"{key} in {self.url} is larger than it should be")
+            return b"".join(blocks)
+
+        return b"" if length == 0 else self.patience.call(attempt)
+
+    def find(self, key: str) -> bytes | None:
+        try:
+            return self.get(key)
+        except NotFound:
+            return None
+
+    def delete_all(self, prefix: str) -> None:
+        self.abort_uploads(prefix)
+        self.delete([item.key for item in self.list(prefix)])
+
+    def _stored_sha256(self, key: str) -> str | None:
+        def attempt() -> str:
+            digest = hashlib.sha256()
+            for block in self._read(key, 0, None):
+                digest.update(block)
+            return digest.hexdigest()
+
+        try:
+            return self.patience.call(attempt)
+        except NotFound:
+            return None

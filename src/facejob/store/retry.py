@@ -1,0 +1,73 @@
+"""The one place where failed requests are tried again."""
+
+import math
+import random
+import threading
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
+from facejob.errors import FacejobError
+
+T = TypeVar("T")
+
+
+class ServiceError(FacejobError):
+    """A store or a provider failed, and asking again won't help."""
+
+
+class PassingError(ServiceError):
+    """Worth another try."""
+
+    def __init__(self, message: str, retry_after: float = 0) -> None:
+        super().__init__(message)
+        self.retry_after = retry_after
+
+
+class GaveUp(ServiceError):
+    """It kept failing for as long as we could wait."""
+
+
+class Patience:
+    """How long one request may keep failing. It can be changed while requests wait."""
+
+    def __init__(self, seconds: float = 20) -> None:
+        self.on_failure: Callable[[PassingError], None] = lambda _: None
+        self._changed = threading.Event()
+        self.reset(seconds)
+
+    def reset(self, seconds: float, deadline: float = math.inf) -> None:
+        """Count from now. After `deadline` (wall time) no request is made at all."""
+        self._seconds, self._since, self._deadline = seconds, time.monotonic(), deadline
+        self.waited = 0.0
+        """The longest that a request has spent failing."""
+        changed, self._changed = self._changed, threading.Event()
+        changed.set()
+
+    def call(self, request: Callable[[], T]) -> T:
+        """What it raises is never a PassingError, so calls can be nested without multiplying the wait."""
+        try:
+            return self._attempt(request)
+        except PassingError as error:
+            return self._retry(request, error)
+
+    def _attempt(self, request: Callable[[], T]) -> T:
+        if time.time() > self._deadline:
+            raise GaveUp("the time that the quote left for saving has run out.")
+        return request()
+
+    def _retry(self, request: Callable[[], T], failure: PassingError) -> T:
+        first_failure, ceiling = time.monotonic(), 0.05
+        while True:
+            failing = time.monotonic() - max(first_failure, self._since)
+            self.waited = max(self.waited, failing)
+            if failing >= self._seconds:
+                raise GaveUp(str(failure))
+            self.on_failure(failure)
+            pause = max(random.uniform(0, ceiling), failure.retry_after)
+            self._changed.wait(min(pause, self._seconds - failing))
+            ceiling = min(2 * ceiling, 5)
+            try:
+                return self._attempt(request)
+            except PassingError as error:
+                failure = error

@@ -1,0 +1,77 @@
+"""Unpacking archives. Only files and folders are made, and only inside the target."""
+
+import lzma
+import os
+import shutil
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path
+from typing import IO
+
+from facejob.errors import FacejobError
+from facejob.records.units import size
+
+_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+
+
+def archive_stem(name: str) -> str | None:
+    """None if the name is not an archive's."""
+    return next((name[: -len(suffix)] for suffix in _SUFFIXES if name.lower().endswith(suffix)), None)
+
+
+def unpack(archive: Path, target: Path) -> None:
+    target.mkdir(parents=True, exist_ok=True)
+    writer = _Writer(archive, target)
+    try:
+        if archive.suffix.lower() == ".zip":
+            with zipfile.ZipFile(archive) as zipped:
+                writer.reserve(sum(info.file_size for info in zipped.infolist()))
+                for info in zipped.infolist():
+                    name = info.filename.replace("\\", "/")
+                    if not name.startswith("__MACOSX/"):
+                        writer.write(name, None if name.endswith("/") else zipped.open(info), 0)
+        else:
+            with tarfile.open(archive) as tar:
+                for member in tar:
+                    if not member.isdev():
+                        writer.reserve(member.size)
+                        # A link becomes a copy of its target in the archive.
+                        writer.write(member.name, tar.extractfile(member), member.mode)
+    except KeyError as error:
+        raise FacejobError(f"{archive.name} has a link that leads out of it: {error.args[0]}.") from None
+    except (
+        tarfile.TarError,
+        zipfile.BadZipFile,
+        zlib.error,
+        lzma.LZMAError,
+        EOFError,
+        RuntimeError,
+    ) as error:
+        raise FacejobError(f"can't unpack {archive.name}: {str(error).splitlines()[0]}.") from None
+
+
+class _Writer:
+    def __init__(self, archive: Path, target: Path) -> None:
+        self._name, self._target = archive.name, target
+        self._free = self._room = shutil.disk_usage(target).free
+        self._folders: set[str] = set()
+
+    def reserve(self, needed: int) -> None:
+        self._room -= needed
+        if self._room < 0:
+            raise FacejobError(f"{self._name} unpacks to more than the {size(self._free)} of free disk.")
+
+    def write(self, name: str, content: IO[bytes] | None, mode: int) -> None:
+        if name.startswith("/") or ".." in name.split("/"):
+            raise FacejobError(f"{self._name} has a path that leads out of it: {name}.")
+        path = f"{self._target}/{name}"
+        folder = path if content is None else os.path.dirname(path)
+        if folder not in self._folders:
+            os.makedirs(folder, exist_ok=True)
+            self._folders.add(folder)
+        if content is not None:
+            with content, open(path, "wb") as file:
+                shutil.copyfileobj(content, file)
+            if mode & 0o100:
+                os.chmod(path, 0o755)

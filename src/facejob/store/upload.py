@@ -1,0 +1,143 @@
+"""From local files to verified entries. Large files become plain objects, and many small ones share a tar."""
+
+import hashlib
+import os
+import re
+import secrets
+import stat
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+from facejob.records.manifest import Entry
+from facejob.records.text import readable_name
+from facejob.records.units import MIB
+from facejob.store.parallel import in_order
+from facejob.store.protocol import BLOCK, Source, SourceChanged, Store
+from facejob.store.tar import TAR_END, tar_header, tar_padding
+
+_SMALL = MIB
+_FEW = 16
+_PACK = BLOCK - 2 * _SMALL  # Fits one request even with its last member.
+
+
+@dataclass(slots=True)
+class LocalFile:
+    name: str
+    location: str
+    size: int
+    modified_ns: int
+
+    def matches(self, found: os.stat_result) -> bool:
+        return (found.st_size, found.st_mtime_ns) == (self.size, self.modified_ns)
+
+    @contextmanager
+    def opened(self) -> Iterator[Source]:
+        """Its reads raise SourceChanged unless the file is still as it was seen."""
+
+        def read(offset: int, length: int) -> bytes:
+            try:
+                data = os.pread(descriptor, length, offset)
+            except OSError as error:
+                raise SourceChanged(error.strerror) from None
+            if len(data) != length or not self.matches(os.fstat(descriptor)):
+                raise SourceChanged("it changed while it was read")
+            return data
+
+        try:
+            descriptor = os.open(self.location, os.O_RDONLY | os.O_NONBLOCK)
+        except OSError as error:
+            raise SourceChanged(error.strerror) from None
+        try:
+            if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+                raise SourceChanged("it is no longer a file")
+            yield Source(self.size, read, self.location)
+        finally:
+            os.close(descriptor)
+
+    def sha256(self) -> str:
+        with self.opened() as source:
+            for _ in source.blocks():
+                pass
+            return source.sha256
+
+
+File = TypeVar("File", bound=LocalFile)
+
+
+@dataclass
+class Uploader(Generic[File]):
+    store: Store
+    prefix: str
+    on_sent: Callable[[int], None] = lambda _: None
+    on_multipart: Callable[[str], None] = lambda _: None
+    """Told the key of an upload that a kill could leave unfinished."""
+
+    def upload(self, files: Sequence[File]) -> Iterator[tuple[File, Entry | SourceChanged]]:
+        small = [file for file in files if file.size < _SMALL]
+        packed = len(small) > _FEW
+        whole = [file for file in files if file.size <= BLOCK and not (packed and file.size < _SMALL)]
+        yield from in_order(self._plain, whole, 12)
+        if packed:
+            for outcomes in in_order(self._pack, _groups(small), 4):
+                yield from outcomes
+        # Each of these is sent in parallel parts, within its own share of memory.
+        yield from in_order(self._plain, (f for f in files if BLOCK < f.size <= 3 * BLOCK), 4)
+        yield from map(self._plain, (file for file in files if file.size > 3 * BLOCK))
+
+    def _plain(self, file: File) -> tuple[File, Entry | SourceChanged]:
+        basename = re.sub(r"[^A-Za-z0-9._-]|^\.", "_", file.name.rpartition("/")[2][-100:])
+        key = f"files/{secrets.token_hex(8)}/{basename}"
+        if file.size > BLOCK:
+            self.on_multipart(self.prefix + key)
+        try:
+            with file.opened() as source:
+                source.on_sent = self.on_sent
+                return file, _entry(file, self.store.upload(self.prefix + key, source), key)
+        except SourceChanged as change:
+            return file, change
+
+    def _pack(self, files: list[File]) -> list[tuple[File, Entry | SourceChanged]]:
+        key = f"packs/{secrets.token_hex(8)}/pack.tar"
+        outcomes: list[tuple[File, Entry | SourceChanged]] = []
+        tar = bytearray()
+        for file in files:
+            try:
+                with file.opened() as source:
+                    data = source.read(0, file.size)
+            except SourceChanged as change:
+                outcomes.append((file, change))
+                continue
+            tar += tar_header(file.name, file.size)
+            outcomes.append((file, _entry(file, hashlib.sha256(data).hexdigest(), key, len(tar))))
+            tar += data + tar_padding(file.size)
+        self.store.put(self.prefix + key, bytes(tar + TAR_END))
+        self.on_sent(sum(file.size for file in files))
+        return outcomes
+
+
+def _groups(files: Sequence[File]) -> Iterator[list[File]]:
+    group: list[File] = []
+    size = 0
+    for file in files:
+        group.append(file)
+        size += file.size + 1024
+        if size >= _PACK:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+def _entry(file: LocalFile, sha256: str, key: str, offset: int | None = None) -> Entry:
+    path = readable_name(file.name)
+    return Entry(
+        path=path,
+        path_hex=None if path == file.name else os.fsencode(file.name).hex(),
+        size=file.size,
+        sha256=sha256,
+        key=key,
+        offset=offset,
+        modified=file.modified_ns / 1e9,
+    )
