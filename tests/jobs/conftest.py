@@ -1,6 +1,5 @@
 import itertools
 import os
-from pathlib import Path
 
 import pytest
 
@@ -25,11 +24,3 @@ def job_folder(tmp_path, monkeypatch):
         return work
 
     return enter
-
-
-@pytest.fixture(scope="session")
-def real_data():
-    """The folder of real image sets."""
-    if not os.environ.get("FACEJOB_TEST_DATA"):
-        pytest.skip("FACEJOB_TEST_DATA is not set")
-    return Path(os.environ["FACEJOB_TEST_DATA"]).resolve()

@@ -70,10 +70,7 @@ class Spool:
 
     def remember(self, captures: Iterable[Capture]) -> None:
         """Write verdicts down for a later agent. On a full disk they are lost, but no file is."""
-        rows = (
-            [c.name, c.size, c.modified_ns, c.stamp, c.complete, c.inherited, self._copy_name(c)]
-            for c in captures
-        )
+        rows = ([c.name, c.size, c.modified_ns, c.stamp, c.complete, c.inherited, self._copy_name(c)] for c in captures)
         if text := "".join(f"{json.dumps(row)}\n" for row in rows):
             with suppress(OSError), self._folder.journal.open("a") as journal:
                 journal.write(f"\n{text}")

@@ -90,7 +90,7 @@ def _from_hub(given: Input, access: Access, folder: Path) -> Path:
 
     def download() -> None:
         with translating(given.source):
-            hub_api(access.credentials and access.credentials.secret).snapshot_download(
+            hub_api(access.credentials.secret if access.credentials else None).snapshot_download(
                 source.repo,
                 repo_type=source.kind,
                 revision=given.digest,

@@ -10,6 +10,7 @@ import threading
 import time
 import traceback
 from contextlib import suppress
+from functools import partial
 
 from facejob.agent.captures import Spool
 from facejob.agent.gpu import check_gpus
@@ -47,9 +48,7 @@ class Agent:
         self._folder = HostFolder(os.path.realpath(launch.folder))
         fcntl.flock(os.open(launch.folder, os.O_RDONLY), fcntl.LOCK_EX)
         self._host = OwnHost(launch.controls)
-        self._launch = (
-            self._folder.start.exists() and self._host.handed_launch(launch.spec.run_id)
-        ) or launch
+        self._launch = (self._folder.start.exists() and self._host.handed_launch(launch.spec.run_id)) or launch
         self._spec = self._launch.spec
         secrets = [*self._launch.secret_values(), *(os.environ.get(name, "") for name in _INHERITED_SECRETS)]
         self._log = Log(self._folder.job_log, secrets)
@@ -82,9 +81,7 @@ class Agent:
             records = self._open(self._launch.stores[0], _PREFLIGHT_SECONDS)
             earlier = records.read(Heartbeat)
             if earlier and earlier.job_started_at:  # The provider restarted us on a wiped disk.
-                return self._take_over(
-                    Start(earlier.started_at, earlier.job_started_at, {}, self._launch.restarts)
-                )
+                return self._take_over(Start(earlier.started_at, earlier.job_started_at, {}, self._launch.restarts))
             self._check_host(records)
         except FacejobError as error:
             return self._leave(f"refused {self._log.mask(str(error))}")
@@ -156,9 +153,7 @@ class Agent:
             with suppress(ServiceError):
                 records = self._open(self._launch.stores[0], self._spec.hold)
                 watcher.finished.set()
-                Saving(self._spec, records, self._folder, self._log, fresh=False).store_outputs(
-                    watcher, exited_0=False
-                )
+                Saving(self._spec, records, self._folder, self._log, fresh=False).store_outputs(watcher, exited_0=False)
                 self._log.say("the job was interrupted. It goes on from its last complete files.")
                 return self._train(records, start)
         remember_ending(self._folder, ending)
@@ -174,9 +169,7 @@ class Agent:
         return watcher
 
     def _begin_saving(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> None:
-        self._pulse.update(
-            status="saving", detail="", job_ended_at=ending.job_ended_at, exit_code=ending.exit_code
-        )
+        self._pulse.update(status="saving", detail="", job_ended_at=ending.job_ended_at, exit_code=ending.exit_code)
         watcher.backlog.prefer(Globs(self._spec.outputs))
         if saving:
             room_for_fallback = 2 * _FALLBACK_SECONDS * (len(self._launch.stores) > 1)
@@ -193,7 +186,7 @@ class Agent:
             if saving:
                 saving.records.store.patience.reset(0)
                 with suppress(ServiceError, TimeoutError):
-                    in_background(lambda: saving.records.write(heartbeat)).result(1)  # noqa: B023
+                    in_background(partial(saving.records.write, heartbeat)).result(1)
             # This returns only while the host still bills, and then saving is the best use of the time.
             if self._host.park(self._log.say):
                 return Exit.HELD
@@ -202,7 +195,8 @@ class Agent:
 
     def _try_stores(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> str:
         """Why no store took the outputs, or nothing if one did."""
-        failures, last_versions = [], {}
+        failures: list[str] = []
+        last_versions: dict[str, int] = {}
         for number, access in enumerate(self._launch.stores):
             hold = max(1, min(self._spec.hold, _FALLBACK_SECONDS) if number else self._spec.hold)
             if number:

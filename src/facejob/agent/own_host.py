@@ -81,9 +81,7 @@ class OwnHost:
         }
         url, body = (text.replace("HOST_ID", host_id) for text in (call.url, call.body))
         try:
-            with urlopen(
-                Request(url, body.encode() or None, headers, method=call.method), timeout=20
-            ) as reply:
+            with urlopen(Request(url, body.encode() or None, headers, method=call.method), timeout=20) as reply:
                 return reply.read()
         except HTTPException as error:
             raise OSError(repr(error)) from None

@@ -61,9 +61,7 @@ class Pulse:
             with suppress(FacejobError):
                 self._limits.obey(records.read(Control))
             with suppress(FacejobError):
-                if not self.stopped.is_set() and (
-                    turn % _BEATS_EVERY == 0 or status != self.heartbeat.status
-                ):
+                if not self.stopped.is_set() and (turn % _BEATS_EVERY == 0 or status != self.heartbeat.status):
                     status = self.heartbeat.status
                     records.write(self.update())
 

@@ -81,9 +81,7 @@ class Supervisor:
         stop = self._wait_for(installer, grace=0)
         installer.end_stragglers(self.folder.work, 0)
         if stop or installer.exit_code:
-            raise _NeverStarted(
-                stop or Stop("failed", "its dependencies could not be installed; see the log")
-            )
+            raise _NeverStarted(stop or Stop("failed", "its dependencies could not be installed; see the log"))
 
     def _train(self, staged: Staged, earlier: Start | None) -> tuple[Ending, Watcher]:
         spec, folder = self.launch.spec, self.folder
@@ -101,9 +99,7 @@ class Supervisor:
         self.pulse.exchange(self.saving.records)
         if stop := self.limits.stop():
             raise _NeverStarted(stop)
-        start = Start(
-            self.pulse.heartbeat.started_at, started_at, shipped, earlier.restarts + 1 if earlier else 0
-        )
+        start = Start(self.pulse.heartbeat.started_at, started_at, shipped, earlier.restarts + 1 if earlier else 0)
         partial = folder.start.with_suffix(".partial")
         partial.write_text(json.dumps(vars(start)))
         partial.replace(folder.start)

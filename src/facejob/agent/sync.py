@@ -149,9 +149,7 @@ class Sync:
         with suppress(ServiceError):  # The data is safe, and the next commit tries again.
             self._keys |= wanted
             if self._may_have_strays:
-                store.abort_uploads(
-                    prefix, self._uploads.read_text().split() if self._uploads.exists() else []
-                )
+                store.abort_uploads(prefix, self._uploads.read_text().split() if self._uploads.exists() else [])
                 for folder in "manifests/", *DATA_FOLDERS:
                     self._keys.update(item.key.removeprefix(prefix) for item in store.list(prefix + folder))
                 self._may_have_strays = False

@@ -53,9 +53,7 @@ def gc(store: Store = None, as_json: Json = False) -> None:
         if as_json:
             emit_json(findings)
         elif findings:
-            print_table(
-                ["RUN", "ON", "HOST", ""], ([f.run_id, f.provider, f.outcome, f.detail] for f in findings)
-            )
+            print_table(["RUN", "ON", "HOST", ""], ([f.run_id, f.provider, f.outcome, f.detail] for f in findings))
         else:
             print("There are no hosts.")
     raise Exit(errors.Exit.MAY_BE_BILLING if any(f.outcome == "billing" for f in findings) else 0)
@@ -71,9 +69,7 @@ def doctor(store: Store = None, as_json: Json = False) -> None:
         if as_json:
             emit_json(done)
         else:
-            print_table(
-                ["CHECK", "RESULT", ""], ([check.name, check.outcome, check.detail] for check in done)
-            )
+            print_table(["CHECK", "RESULT", ""], ([check.name, check.outcome, check.detail] for check in done))
     raise Exit(errors.Exit.USAGE if any(check.outcome == "failed" for check in done) else 0)
 
 
@@ -105,11 +101,7 @@ def list_secrets(as_json: Json = False) -> None:
     from facejob.keys import saved_names
 
     with client_for(None, as_json):
-        return (
-            emit_json(saved_names())
-            if as_json
-            else print("\n".join(saved_names()) or "There are no saved secrets.")
-        )
+        return emit_json(saved_names()) if as_json else print("\n".join(saved_names()) or "There are no saved secrets.")
 
 
 def remove_secret(name: SecretName) -> None:

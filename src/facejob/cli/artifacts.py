@@ -62,9 +62,7 @@ def get(
         if suspect := [entry.path for entry in files if not entry.complete]:
             client.observer.note(f"the job may not have finished writing {some(suspect)}.")
         if as_json:
-            listed = [
-                {"path": e.path, "size": e.size, "sha256": e.sha256, "version": e.version} for e in files
-            ]
+            listed = [{"path": e.path, "size": e.size, "sha256": e.sha256, "version": e.version} for e in files]
             return emit_json(
                 {"run_id": found.id, "out": one_line(out), "files": listed, "written": len(fetched.written)}
             )

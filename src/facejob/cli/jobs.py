@@ -24,10 +24,7 @@ def list_jobs(as_json: Json = False) -> None:
     with client_for(None, as_json):
         if as_json:
             return emit_json(
-                [
-                    {"name": name, "summary": text, "builtin": name not in own}
-                    for name, text in summaries.items()
-                ]
+                [{"name": name, "summary": text, "builtin": name not in own} for name, text in summaries.items()]
             )
         return print_table(["JOB", "SUMMARY"], summaries.items())
 
@@ -47,9 +44,7 @@ def show(job: JobName, as_json: Json = False) -> None:
     about: dict[str, Any] = {
         "name": resolved.name,
         "summary": declared.description,
-        "params": [
-            {"name": n, "default": v, "choices": None, "description": ""} for n, v in declared.params.items()
-        ],
+        "params": [{"name": n, "default": v, "choices": None, "description": ""} for n, v in declared.params.items()],
         "presets": {},
         "inputs": declared.inputs,
         "outputs": declared.outputs,
@@ -81,8 +76,7 @@ def show(job: JobName, as_json: Json = False) -> None:
             [
                 p["name"],
                 shown(p["default"]),
-                p["description"]
-                + f" One of: {', '.join(map(str, p['choices'] or ()))}." * bool(p["choices"]),
+                p["description"] + f" One of: {', '.join(map(str, p['choices'] or ()))}." * bool(p["choices"]),
             ]
             for p in about["params"]
         ]
@@ -105,12 +99,8 @@ def build(job: JobName, gpu: Gpu = False, as_json: Json = False) -> None:
 
 def push(
     job: JobName,
-    registry: Annotated[
-        str | None, Option(metavar="REPOSITORY", help="The default is FACEJOB_REGISTRY.")
-    ] = None,
-    public: Annotated[
-        bool, Option("--public", help="Even if anyone can pull it, and so read the code.")
-    ] = False,
+    registry: Annotated[str | None, Option(metavar="REPOSITORY", help="The default is FACEJOB_REGISTRY.")] = None,
+    public: Annotated[bool, Option("--public", help="Even if anyone can pull it, and so read the code.")] = False,
     gpu: Gpu = False,
     as_json: Json = False,
 ) -> None:

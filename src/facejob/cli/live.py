@@ -90,19 +90,13 @@ class LiveObserver(PlainObserver):
             headline = headline or _headline(*known)
             parts += [_line(text) for text in (self._unfinished_line.rstrip("\r"),) if text]
             parts += [_line(text, "cyan") for text in (_metrics(known[1]),) if text]
-        self._spinner.update(
-            text=_line(f"{duration(int(time.monotonic() - self._since))}  {headline}", "bold")
-        )
+        self._spinner.update(text=_line(f"{duration(int(time.monotonic() - self._since))}  {headline}", "bold"))
         return Group(*parts, self._spinner)
 
     def _sweep_table(self) -> Table:
         table = Table("Run", "Cell", "Status", "Latest metrics", box=None, pad_edge=False)
-        rows = [
-            (values, *self._states[first[:-2]]) for first, values in self._cells if first[:-2] in self._states
-        ]
-        for values, run_id, state in sorted(rows, key=lambda row: row[2].is_live)[
-            -max(3, self._console.height - 5) :
-        ]:
+        rows = [(values, *self._states[first[:-2]]) for first, values in self._cells if first[:-2] in self._states]
+        for values, run_id, state in sorted(rows, key=lambda row: row[2].is_live)[-max(3, self._console.height - 5) :]:
             cell = " ".join(f"{name}={value}" for name, value in values.items())
             status = _line(state.status, _STYLES.get(state.status, "red"))
             table.add_row(run_id, _line(one_line(cell)), status, _line(_metrics(state)))
@@ -117,9 +111,7 @@ def _headline(run_id: str, state: "State") -> str:
     parts = [f"{run_id} {state.status}", one_line(state.reason)]
     if heartbeat := state.heartbeat:
         if heartbeat.bytes_waiting:
-            parts.append(
-                f"uploading: {size(heartbeat.bytes_sent)} sent, {size(heartbeat.bytes_waiting)} to go"
-            )
+            parts.append(f"uploading: {size(heartbeat.bytes_sent)} sent, {size(heartbeat.bytes_waiting)} to go")
         elif heartbeat.bytes_sent:
             parts.append(f"{size(heartbeat.bytes_sent)} stored")
         parts += [f"GPU {gpu.percent:.0f}% {gpu.memory_mb / 1024:.1f} GiB" for gpu in heartbeat.gpus[:4]]

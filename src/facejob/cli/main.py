@@ -3,6 +3,7 @@
 import gc
 import os
 import sys
+from itertools import pairwise
 
 from facejob.errors import FacejobError
 
@@ -47,7 +48,7 @@ def _prestart_agent(arguments: list[str]) -> None:
     if arguments[:1] != ["run"] or {"--help", "--dry-run"} & set(arguments):
         return
     words = [part for argument in arguments for part in argument.split("=", 1)]
-    given = dict(zip(words, words[1:], strict=False))
+    given = dict(pairwise(words))
     from facejob.providers.spawn import prestart_agent
     from facejob.settings import load_settings
 

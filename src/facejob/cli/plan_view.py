@@ -72,8 +72,7 @@ def print_plan(client: Client, plan: Plan, *, as_json: bool) -> None:
             *(("", f"{size(file.size):>10}  {file.name}") for file in files[:_MOST_FILES]),
             (
                 "",
-                len(files) > _MOST_FILES
-                and f"{'':>10}  and {len(files) - _MOST_FILES:,} smaller (see --json)",
+                len(files) > _MOST_FILES and f"{'':>10}  and {len(files) - _MOST_FILES:,} smaller (see --json)",
             ),
             (
                 "needs",

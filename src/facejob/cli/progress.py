@@ -66,11 +66,7 @@ class PlainObserver(Observer):
 
 
 def make_observer(*, logs_to_stdout: bool) -> PlainObserver:
-    if (
-        sys.stderr.isatty()
-        and (sys.stdout.isatty() or not logs_to_stdout)
-        and os.environ.get("TERM") != "dumb"
-    ):
+    if sys.stderr.isatty() and (sys.stdout.isatty() or not logs_to_stdout) and os.environ.get("TERM") != "dumb":
         from facejob.cli.live import LiveObserver
 
         return LiveObserver()

@@ -35,9 +35,7 @@ def print_receipt(receipt: Receipt, *, as_json: bool, store: str | None = None, 
             (
                 "time",
                 ", ".join(
-                    f"{phase} {duration(seconds)}"
-                    for phase, seconds in receipt.phases.items()
-                    if seconds >= 0.05
+                    f"{phase} {duration(seconds)}" for phase, seconds in receipt.phases.items() if seconds >= 0.05
                 ),
             ),
             ("host", _host(receipt)),
@@ -63,18 +61,14 @@ def _files(receipt: Receipt) -> str | None:
     inherited = sum(file.inherited for file in files)
     largest = some((file.path for file in sorted(files, key=lambda file: -file.size)), 3)
     total = f"{counted(len(files), 'file')}, {size(sum(file.size for file in files))}"
-    return (
-        f"{total}{f' ({inherited} only inherited)' * bool(inherited)}, verified in {receipt.store}: {largest}"
-    )
+    return f"{total}{f' ({inherited} only inherited)' * bool(inherited)}, verified in {receipt.store}: {largest}"
 
 
 def _host(receipt: Receipt) -> str:
     offer = receipt.host
     gpu = f" {offer.gpu_count}x {offer.gpu} at {usd(offer.usd_per_hour)}/h" if offer else ""
     live = receipt.status in ("starting", "running", "saving")
-    teardown = _TEARDOWN.get(receipt.teardown) or (
-        "running" if live else "teardown NOT confirmed: run `facejob gc`"
-    )
+    teardown = _TEARDOWN.get(receipt.teardown) or ("running" if live else "teardown NOT confirmed: run `facejob gc`")
     when = f" at {receipt.teardown_confirmed_at}" if offer and receipt.teardown_confirmed_at else ""
     return f"{receipt.provider}{gpu}, {teardown}{when}"
 
@@ -84,19 +78,13 @@ def _costs(receipt: Receipt) -> list[tuple[str, object]]:
     if not receipt.host:
         return []
     lines = ", ".join(f"{line.item} {usd(line.usd)}" for line in cost.lines if line.usd)
-    theirs = (
-        "has no figure yet" if cost.provider_usd is None else f"has billed {usd(cost.provider_usd)} so far"
-    )
+    theirs = "has no figure yet" if cost.provider_usd is None else f"has billed {usd(cost.provider_usd)} so far"
     return [("cost", f"{usd(cost.total_usd)} by our estimate ({lines}); {receipt.provider} {theirs}")]
 
 
 def _provenance(receipt: Receipt) -> list[tuple[str, object]]:
     code = receipt.code
-    git = (
-        f", git {code.git_commit}{' with uncommitted changes' * bool(code.git_dirty)}"
-        if code.git_commit
-        else ""
-    )
+    git = f", git {code.git_commit}{' with uncommitted changes' * bool(code.git_dirty)}" if code.git_commit else ""
     return [
         ("started", receipt.created_at),
         ("params", " ".join(f"{name}={shown(value)}" for name, value in receipt.params.items())),

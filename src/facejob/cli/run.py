@@ -22,9 +22,7 @@ def _request(
     args: Annotated[
         list[str] | None, Argument(metavar="[-- SCRIPT_ARGS]", help="{KEY} is replaced by that parameter.")
     ] = None,
-    params: Annotated[
-        list[str] | None, Option("--param", "-p", metavar="KEY=VALUE", help="A parameter.")
-    ] = None,
+    params: Annotated[list[str] | None, Option("--param", "-p", metavar="KEY=VALUE", help="A parameter.")] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="A built-in job's set of parameters.")] = None,
     inputs: Annotated[
         list[str] | None,
@@ -38,9 +36,7 @@ def _request(
         str | None,
         Option(metavar="PROVIDER", help="local, docker, ssh://USER@HOST, runpod, vast, hf or kubernetes."),
     ] = None,
-    gpu: Annotated[
-        str | None, Option(metavar="TYPE[:N]", help="Such as a100, h100:2, 40gb or cheap.")
-    ] = None,
+    gpu: Annotated[str | None, Option(metavar="TYPE[:N]", help="Such as a100, h100:2, 40gb or cheap.")] = None,
     store: Store = None,
     fallback_store: Annotated[str | None, Option(metavar="URL", help="Used if the store stays down.")] = None,
     secrets: Annotated[
@@ -52,23 +48,17 @@ def _request(
     ] = None,
     disk: Annotated[int | None, Option(metavar="GB", help="A remote host's disk, besides the image.")] = None,
     memory: Annotated[float | None, Option(metavar="GB", help="A container's memory limit.")] = None,
-    timeout: Annotated[
-        str | None, Option(metavar="TIME", help="Such as 30m. A rented host always has one.")
-    ] = None,
+    timeout: Annotated[str | None, Option(metavar="TIME", help="Such as 30m. A rented host always has one.")] = None,
     grace: Annotated[str, Option(metavar="TIME", help="Between SIGTERM and SIGKILL.")] = "60s",
     hold: Annotated[str, Option(metavar="TIME", help="How long to wait for a store that is down.")] = "10m",
     max_cost: Annotated[float | None, Option(metavar="USD", help="Stop in time to stay under this.")] = None,
     accept_loss: Annotated[
         bool, Option("--accept-loss", help="Use a host that can't park, with no fallback store.")
     ] = False,
-    resume: Annotated[
-        str | None, Option(metavar="RUN", help="Start from that run's last complete files.")
-    ] = None,
+    resume: Annotated[str | None, Option(metavar="RUN", help="Start from that run's last complete files.")] = None,
     retries: Annotated[int, Option(metavar="N", help="Resume on a new host if one is lost.")] = 0,
     gates: Gates = None,
-    publish: Annotated[
-        str | None, Option(metavar="REPO", help="Publish to the Hub if the gate is passed.")
-    ] = None,
+    publish: Annotated[str | None, Option(metavar="REPO", help="Publish to the Hub if the gate is passed.")] = None,
     no_gate: NoGate = False,
 ) -> "RunRequest":
     flags = dict(locals())
@@ -143,9 +133,7 @@ def run(
             receipt = run_job(client, request, _confirming(client, yes), detach=detach)
         except KeyboardInterrupt:
             if client.observer.cancelled.is_set():
-                client.observer.note(
-                    "stopped waiting. The host goes on saving: see `facejob runs wait last`."
-                )
+                client.observer.note("stopped waiting. The host goes on saving: see `facejob runs wait last`.")
             raise
         client.observer.close()
         print_receipt(receipt, as_json=as_json, store=request.store)
@@ -160,9 +148,7 @@ def sweep(
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write the table here.")] = None,
     name: Annotated[str, Option(help="Makes it a new sweep, though all else is the same.")] = "",
     dry_run: DryRun = False,
-    detach: Annotated[
-        bool, Option("--detach", help="On Kubernetes, return once the cluster has it.")
-    ] = False,
+    detach: Annotated[bool, Option("--detach", help="On Kubernetes, return once the cluster has it.")] = False,
     yes: Yes = False,
     as_json: Json = False,
     **flags: Any,
@@ -187,9 +173,7 @@ def sweep(
             print_plan(client, plan, as_json=as_json)
             return
         confirm = _confirming(client, yes)
-        outcome = run_sweep(
-            client, request, values, confirm, max_parallel=max_parallel, name=name, detach=detach
-        )
+        outcome = run_sweep(client, request, values, confirm, max_parallel=max_parallel, name=name, detach=detach)
         client.observer.close()
         print_sweep(outcome, sort, csv, as_json=as_json)
     raise Exit(outcome.exit)

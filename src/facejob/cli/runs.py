@@ -29,9 +29,7 @@ def list_runs(
                 [receipt.model_dump(exclude={"artifacts", "packages", "published"}) for receipt in receipts]
             )
         if not receipts:
-            return print(
-                f"There are no runs in {client.store_url}. Try: facejob run face_or_not --preset sample"
-            )
+            return print(f"There are no runs in {client.store_url}. Try: facejob run face_or_not --preset sample")
         rows = [
             [
                 receipt.run_id,
@@ -41,15 +39,11 @@ def list_runs(
                 datetime.fromisoformat(receipt.created_at).astimezone().strftime("%Y-%m-%d %H:%M"),
                 duration(sum(receipt.phases.values())),
                 usd(receipt.cost.total_usd),
-                next(
-                    (f"{name} {shown(flat(receipt.metrics)[name])}" for name in metric_names([receipt])), ""
-                ),
+                next((f"{name} {shown(flat(receipt.metrics)[name])}" for name in metric_names([receipt])), ""),
             ]
             for receipt in receipts
         ]
-        return print_table(
-            ["RUN", "STATUS", "JOB", "ON", "STARTED", "TIME", "COST", "METRIC"], rows, ["TIME", "COST"]
-        )
+        return print_table(["RUN", "STATUS", "JOB", "ON", "STARTED", "TIME", "COST", "METRIC"], rows, ["TIME", "COST"])
 
 
 def _print_receipt(run: str, store: str | None, as_json: bool, *, full: bool) -> None:
@@ -106,9 +100,7 @@ def cancel(run: RunName, store: Store = None, as_json: Json = False) -> None:
 def extend(
     run: RunName,
     by: Annotated[str | None, Option(metavar="TIME", help="Add this much. The default is 1h.")] = None,
-    timeout: Annotated[
-        str | None, Option(metavar="TIME", help="The new timeout, from the job's start.")
-    ] = None,
+    timeout: Annotated[str | None, Option(metavar="TIME", help="The new timeout, from the job's start.")] = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
@@ -140,9 +132,7 @@ def extend(
 
 def remove(
     run: RunName,
-    discard: Annotated[
-        bool, Option("--discard", help="Also throw away outputs that are held on a host.")
-    ] = False,
+    discard: Annotated[bool, Option("--discard", help="Also throw away outputs that are held on a host.")] = False,
     yes: Yes = False,
     store: Store = None,
     as_json: Json = False,
@@ -165,9 +155,7 @@ def remove(
 def logs(
     run: RunName,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")] = False,
-    raw: Annotated[
-        bool, Option("--raw", help="The exact bytes, escape sequences and all. Not to a terminal.")
-    ] = False,
+    raw: Annotated[bool, Option("--raw", help="The exact bytes, escape sequences and all. Not to a terminal.")] = False,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
@@ -192,9 +180,7 @@ def logs(
 
 def recover(
     run: RunName,
-    to: Annotated[
-        str | None, Option("--to", "--store", metavar="URL", help="Save to this store instead.")
-    ] = None,
+    to: Annotated[str | None, Option("--to", "--store", metavar="URL", help="Save to this store instead.")] = None,
     as_json: Json = False,
 ) -> None:
     """Finish saving a held run, and release its host."""

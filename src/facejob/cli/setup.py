@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from functools import partial
 
 import typer
 
@@ -28,9 +29,7 @@ def walk_through() -> None:
     store = _choose_store()
     _save_setting("store", store)
     print(f"Saved in {config_file()}.\n")
-    while (
-        name := typer.prompt(f"Rent GPUs from ({', '.join(KEYS)} or none)", "none").strip().lower()
-    ) != "none":
+    while (name := typer.prompt(f"Rent GPUs from ({', '.join(KEYS)} or none)", "none").strip().lower()) != "none":
         if name not in KEYS:
             continue
         if not key_of(name):
@@ -40,9 +39,7 @@ def walk_through() -> None:
         os.environ.pop(KEYS[name], None)
         _ask_for_secret(KEYS[name], "Another key")
     if name != "none" and store.startswith("hf://") and not find_secret(HOST_HF_TOKEN):
-        _ask_for_secret(
-            HOST_HF_TOKEN, "A fine-grained token for rented hosts, which may write only that bucket"
-        )
+        _ask_for_secret(HOST_HF_TOKEN, "A fine-grained token for rented hosts, which may write only that bucket")
     if name != "none" and is_folder(store):
         print("A rented host can't reach a folder: run `facejob setup` again once you have a bucket.")
     print(
@@ -55,10 +52,13 @@ def _choose_store() -> str:
         typed = typer.prompt("Store", load_settings().store)
         if typed.startswith("hf://") and not key_of("hf"):
             _ask_for_secret("HF_TOKEN", "A Hugging Face token that can write")
-        if _works(
-            attempt("store", lambda: check_store(Client(load_settings(store=typed)), normalize_url(typed)))
-        ):  # noqa: B023
+        if _works(attempt("store", partial(_check_store, typed))):
             return normalize_url(typed)
+
+
+def _check_store(typed: str) -> str:
+    client = Client(load_settings(store=typed))
+    return check_store(client, client.store_url)
 
 
 def _works(check: Check) -> bool:
@@ -81,6 +81,4 @@ def _save_setting(name: str, value: str) -> None:
     lines = read_text(path).splitlines() if path.exists() else []
     kept = [line for line in lines if line.partition("=")[0].strip() != name]
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text(
-        "\n".join([*kept, f"{name} = {json.dumps(value, ensure_ascii=False)}", ""]), encoding="utf-8"
-    )
+    path.write_text("\n".join([*kept, f"{name} = {json.dumps(value, ensure_ascii=False)}", ""]), encoding="utf-8")

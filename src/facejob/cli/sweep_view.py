@@ -30,20 +30,14 @@ def print_sweep(outcome: SweepOutcome, sort: str | None, csv: Path | None, *, as
         )
 
     keys, rows = list(outcome.cells[0]), []
-    for cell, receipt in sorted(
-        zip(outcome.cells, outcome.runs, strict=True), key=lambda pair: rank(pair[1])
-    ):
+    for cell, receipt in sorted(zip(outcome.cells, outcome.runs, strict=True), key=lambda pair: rank(pair[1])):
         values, params = (flat(receipt.metrics), receipt.params) if receipt else ({}, {})
-        start = (
-            [receipt.run_id, receipt.status, receipt.cost.total_usd] if receipt else ["", "not started", 0]
-        )
+        start = [receipt.run_id, receipt.status, receipt.cost.total_usd] if receipt else ["", "not started", 0]
         rows.append([*start, *(params.get(key, cell[key]) for key in keys), *map(values.get, metrics)])
     if csv:
         csv.write_text(to_csv(["run_id", "status", "cost_usd", *keys, *metrics], rows), "utf-8", newline="")
     if as_json:
-        emit_json(
-            {"sweep_id": outcome.sweep_id, "runs": receipts, "not_started": len(outcome.runs) - len(receipts)}
-        )
+        emit_json({"sweep_id": outcome.sweep_id, "runs": receipts, "not_started": len(outcome.runs) - len(receipts)})
         return
     total, width = sum(receipt.cost.total_usd for receipt in receipts), 3 + len(keys) + 5
     done = sum(receipt.status == "succeeded" for receipt in receipts)

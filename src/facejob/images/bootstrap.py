@@ -12,9 +12,7 @@ from urllib.request import Request, urlopen
 if __name__ == "__main__":
     env = os.environ
     count = sum(name.startswith("FACEJOB_LAUNCH_") for name in env)
-    launch = json.loads(
-        zlib.decompress(bytes.fromhex("".join(env[f"FACEJOB_LAUNCH_{n}"] for n in range(count))))
-    )
+    launch = json.loads(zlib.decompress(bytes.fromhex("".join(env[f"FACEJOB_LAUNCH_{n}"] for n in range(count)))))
     boot, folder, controls = launch["bootstrap"], launch["folder"], launch.get("controls", {})
     archive = f"{folder}/agent-{boot['sha256']}.zip"
     os.makedirs(folder, exist_ok=True)
@@ -30,24 +28,16 @@ if __name__ == "__main__":
                 with open(f"{archive}.partial", "wb") as file:
                     file.write(data)
                 os.replace(f"{archive}.partial", archive)
-            subprocess.run(
-                ["/bin/sh", "-ec", boot["script"]], env={**env, "ZIP": archive}, timeout=600, check=True
-            )
+            subprocess.run(["/bin/sh", "-ec", boot["script"]], env={**env, "ZIP": archive}, timeout=600, check=True)
             python = "/opt/facejob/agent/bin/python"
             os.execv(python, [python, "-I", "-m", "facejob.agent"])
         except Exception as error:
-            said = (
-                f"installing it exited {error.returncode}"
-                if hasattr(error, "returncode")
-                else str(error)[:200]
-            )
+            said = f"installing it exited {error.returncode}" if hasattr(error, "returncode") else str(error)[:200]
             print("facejob: no agent:", said, file=sys.stderr, flush=True)
             time.sleep(attempt)
     # Nobody else will end the bill. A disk on which the job has run is kept.
     for call in controls.get("park" if os.path.exists(f"{folder}/start.json") else "release", []):
-        url, body = (
-            call[part].replace("HOST_ID", env.get(controls["id_variable"], "")) for part in ("url", "body")
-        )
+        url, body = (call[part].replace("HOST_ID", env.get(controls["id_variable"], "")) for part in ("url", "body"))
         headers = {"User-Agent": "facejob", "Content-Type": "application/json"}
         headers["Authorization"] = f"Bearer {env.get(controls['key_variable'])}"
         try:

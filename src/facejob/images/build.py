@@ -52,9 +52,7 @@ class Builder:
         # Only the default base is known to be able to reach PyTorch's own index.
         cpu_wheels = not gpu and not environment.base_image and not environment.dockerfile
         if script := recipe.dependencies_script(environment, cpu_wheels=cpu_wheels):
-            steps += (
-                f"\nCOPY dependencies.sh {PREFIX}/\nRUN UV_COMPILE_BYTECODE=1 sh {PREFIX}/dependencies.sh"
-            )
+            steps += f"\nCOPY dependencies.sh {PREFIX}/\nRUN UV_COMPILE_BYTECODE=1 sh {PREFIX}/dependencies.sh"
             files["dependencies.sh"] = script.encode()
         image = self._layer("dependencies", image, steps, files)
         compiled = f"{recipe.AGENT_COMMAND[0]} -m compileall -q {PREFIX}/agent/lib >/dev/null"
@@ -87,9 +85,7 @@ class Builder:
         self.show(f"pulling {tag}")
         try:
             with translating(doing):
-                read_stream(
-                    self.engine.pull(tag, stream=True, decode=True, platform=self.platform), doing, self.show
-                )
+                read_stream(self.engine.pull(tag, stream=True, decode=True, platform=self.platform), doing, self.show)
         except ServiceError as error:
             raise ServiceError(f"{error}\nSet FACEJOB_BASE_IMAGE to an image with python3 and pip.") from None
         if image := self._existing(tag):
@@ -102,9 +98,7 @@ class Builder:
         with code.path.open("rb") as context:
             return self._existing(tag) or self._build("Dockerfile", tag, context, environment.dockerfile)
 
-    def _layer(
-        self, name: str, parent: Image, steps: str, files: Mapping[str, bytes], tag: str = ""
-    ) -> Image:
+    def _layer(self, name: str, parent: Image, steps: str, files: Mapping[str, bytes], tag: str = "") -> Image:
         tag = tag or f"facejob/{name}:{digest_of(parent.id, steps, *files.values())}"
         if image := self._existing(tag):
             return image
@@ -117,7 +111,7 @@ class Builder:
         self.show(f"building the {name} layer")
         with translating(doing):
             events = self.engine.build(
-                fileobj=context,  # type: ignore[arg-type]
+                fileobj=context,
                 custom_context=True,
                 dockerfile=dockerfile,
                 tag=tag,

@@ -41,9 +41,7 @@ def bundle_code(selection: Selection, cache: Path) -> Bundle:
             try:
                 data = Path(file.location).read_bytes()
             except OSError as error:
-                raise FacejobError(
-                    f"can't read {file.location}: {error.strerror}. List it in .gitignore."
-                ) from None
+                raise FacejobError(f"can't read {file.location}: {error.strerror}. List it in .gitignore.") from None
             for piece in (
                 tar_header(file.name, len(data), 0o755 if file.executable else 0o644),
                 data,

@@ -25,9 +25,7 @@ def connect_engine(url: str | None = None) -> APIClient:
     except DockerException as error:
         where = url or os.environ.get("DOCKER_HOST") or "this machine"
         if "Permission denied" in str(error):
-            raise ServiceError(
-                f"you may not use the Docker engine on {where}. Join the docker group."
-            ) from None
+            raise ServiceError(f"you may not use the Docker engine on {where}. Join the docker group.") from None
         raise ServiceError(f"no Docker engine answers on {where}. Start it, or use --on local.") from None
 
 

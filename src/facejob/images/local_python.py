@@ -22,9 +22,7 @@ def python_for(environment: Environment, cache: Path, show: Callable[[str], None
         return str(active) if "VIRTUAL_ENV" in os.environ and active.exists() else sys.executable
     if _is_met_here(environment):
         return sys.executable
-    folder = (
-        cache / "environments" / digest_of(sys.version, *environment.requirements, *environment.constraints)
-    )
+    folder = cache / "environments" / digest_of(sys.version, *environment.requirements, *environment.constraints)
     folder.parent.mkdir(parents=True, exist_ok=True)
     python, ready = folder / "bin" / "python", folder / "ready"
     with folder.with_suffix(".lock").open("w") as lock:
@@ -40,9 +38,7 @@ def python_for(environment: Environment, cache: Path, show: Callable[[str], None
 def resolve_for_host(environment: Environment) -> tuple[str, ...]:
     """Exact versions for a rented host, so that a conflict shows before one is paid for."""
     target = ["--python-platform", "x86_64-manylinux_2_36", "--python-version", PYTHON_OF_DEFAULT_BASE]
-    pins = _uv_with(
-        environment, "pip", "compile", "--no-header", "--no-annotate", "--python", sys.executable, *target
-    )
+    pins = _uv_with(environment, "pip", "compile", "--no-header", "--no-annotate", "--python", sys.executable, *target)
     return tuple(line for line in pins.splitlines() if re.fullmatch(r"[\w.-]+==\S+", line))
 
 

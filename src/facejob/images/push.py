@@ -13,9 +13,7 @@ from facejob.images.engine import read_stream, translating
 from facejob.store.tar import TAR_END
 
 _PROBE_TAG = "facejob-visibility"
-_MANIFESTS = (
-    "application/vnd.docker.distribution.manifest.v2+json, application/vnd.oci.image.manifest.v1+json"
-)
+_MANIFESTS = "application/vnd.docker.distribution.manifest.v2+json, application/vnd.oci.image.manifest.v1+json"
 
 
 def push(engine: APIClient, image: Image, repository: str, show: Callable[[str], None]) -> str:
@@ -30,11 +28,7 @@ def push(engine: APIClient, image: Image, repository: str, show: Callable[[str],
             for extra in read_stream(events, doing, lambda text: show(f"pushing\t{text}"))
             if "Digest" in extra
         ]
-        digest = (
-            digests[-1]
-            if digests
-            else engine.inspect_distribution(f"{repository}:{tag}")["Descriptor"]["digest"]
-        )
+        digest = digests[-1] if digests else engine.inspect_distribution(f"{repository}:{tag}")["Descriptor"]["digest"]
     return f"{repository}@{digest}"
 
 
@@ -60,9 +54,7 @@ def anyone_can_pull(engine: APIClient, repository: str) -> bool:
         challenge = reply.headers.get("WWW-Authenticate", "")
         if reply.status_code == 401 and challenge.startswith("Bearer"):
             terms = dict(re.findall(r'(\w+)="([^"]*)"', challenge))
-            reply = httpx.get(
-                terms.pop("realm"), params=terms | {"scope": f"repository:{name}:pull"}, timeout=30
-            )
+            reply = httpx.get(terms.pop("realm"), params=terms | {"scope": f"repository:{name}:pull"}, timeout=30)
             if reply.is_success:
                 token = reply.json().get("token") or reply.json().get("access_token")
                 reply = httpx.head(url, headers=headers | {"Authorization": f"Bearer {token}"}, timeout=30)

@@ -132,9 +132,7 @@ def _read_rules(folder: Path, name: str = ".gitignore") -> Iterator[_Rules]:
     lines = read_text(folder / name).splitlines()
     if name == ".dockerignore":  # Its patterns all start at the root.
         kept = (line.strip() for line in lines if line.strip() and not line.startswith("#"))
-        lines = [
-            f"{'!' * line.startswith('!')}/{os.path.normpath(line.lstrip('!')).lstrip('/')}" for line in kept
-        ]
+        lines = [f"{'!' * line.startswith('!')}/{os.path.normpath(line.lstrip('!')).lstrip('/')}" for line in kept]
     try:
         yield _Rules(f"{folder}/".replace("//", "/"), GitIgnoreSpec.from_lines(lines))
     except ValueError as error:

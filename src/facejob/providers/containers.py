@@ -18,9 +18,7 @@ from facejob.store.retry import ServiceError
 _SHM_BYTES = 64 * GIB  # Only what is used counts. DataLoader's workers die in Docker's 64 MB.
 
 
-def start_container(
-    engine: APIClient, request: HostRequest, folder: str, user: str, network: str | None
-) -> None:
+def start_container(engine: APIClient, request: HostRequest, folder: str, user: str, network: str | None) -> None:
     spec = request.launch.spec
     memory = int(spec.memory_gb * GIB) if spec.memory_gb else None
     gpus = GpuRequest.parse(spec.gpu).count if spec.gpu and not request.launch.recovering else 0

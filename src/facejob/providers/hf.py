@@ -103,6 +103,4 @@ def _host(job: JobInfo) -> Host | None:
     run_id = run_id_in((job.labels or {}).get("name"))
     if not run_id or job.status.stage not in _LIVE:
         return None
-    return Host(
-        job.id, run_id, "running" if job.status.stage == "RUNNING" else "booting", job.status.message or ""
-    )
+    return Host(job.id, run_id, "running" if job.status.stage == "RUNNING" else "booting", job.status.message or "")

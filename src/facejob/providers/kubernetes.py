@@ -43,9 +43,7 @@ class KubernetesProvider(Provider):
     def _call(self, method: Callable[..., Any], **arguments: Any) -> Any:
         def attempt() -> Any:
             try:
-                reply = method(
-                    namespace=self._namespace, _preload_content=False, _request_timeout=20, **arguments
-                )
+                reply = method(namespace=self._namespace, _preload_content=False, _request_timeout=20, **arguments)
                 return json.loads(reply.data)
             except HTTPError as error:
                 raise PassingError(f"can't reach the cluster ({type(error).__name__}).") from None
@@ -103,9 +101,7 @@ class KubernetesProvider(Provider):
             return None
         ended = state.get("terminated", {})
         states: dict[int, HostState] = {objects.EXIT_HELD: "held", objects.EXIT_REFUSED: "failed"}
-        return host(
-            states.get(ended.get("exitCode"), "stopped"), ended.get("message", "").removeprefix("refused ")
-        )
+        return host(states.get(ended.get("exitCode"), "stopped"), ended.get("message", "").removeprefix("refused "))
 
     def wake(self, host: Host, request: HostRequest) -> None:
         self._delete_job(host)

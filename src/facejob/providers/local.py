@@ -45,9 +45,8 @@ class LocalProvider(Provider):
         run_id = request.launch.spec.run_id
         (self.root / run_id).mkdir(0o700, parents=True, exist_ok=True)
         launch = request.launch.model_copy(update={"folder": str(self.root / run_id)})
-        if said := start_agent(launch.encode()).strip():
-            if not self._agent_lives(run_id):
-                raise FacejobError(f"the agent could not start: {said.splitlines()[-1]}")
+        if (said := start_agent(launch.encode()).strip()) and not self._agent_lives(run_id):
+            raise FacejobError(f"the agent could not start: {said.splitlines()[-1]}")
         return run_id
 
     def wake(self, host: Host, request: HostRequest) -> None:

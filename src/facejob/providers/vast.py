@@ -153,9 +153,7 @@ class VastProvider(Provider):
                 deadline = time.monotonic() + _WAKE_SECONDS
                 while self._instance(host.id).get("label", name) != name:
                     if time.monotonic() > deadline:
-                        raise ServiceError(
-                            "the instance did not start: its GPU may be taken. Try again later."
-                        )
+                        raise ServiceError("the instance did not start: its GPU may be taken. Try again later.")
                     time.sleep(2)
         except BaseException:
             self._change(host, label=name)
@@ -192,6 +190,4 @@ def _host(instance: dict[str, Any]) -> Host | None:
         state = "held"
     elif actual in ("exited", "unknown", "offline") or (actual != "running" and "OCI runtime" in message):
         state = "failed"
-    return Host(
-        str(instance["id"]), run_id, state, f"Vast.ai says {actual or 'scheduling'} {message}"[:300].strip()
-    )
+    return Host(str(instance["id"]), run_id, state, f"Vast.ai says {actual or 'scheduling'} {message}"[:300].strip())

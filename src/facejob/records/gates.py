@@ -10,9 +10,7 @@ from facejob.errors import FacejobError
 from facejob.records.base import Model
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
-_GATE = re.compile(
-    r"([^\s<>=!][^<>=!]*?)\s*(>=|<=|==|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII
-)
+_GATE = re.compile(r"([^\s<>=!][^<>=!]*?)\s*(>=|<=|==|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII)
 
 
 class Verdict(Model):

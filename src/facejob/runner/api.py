@@ -69,7 +69,5 @@ def fetch(
     store: PathLike | None = None,
 ) -> list[Path]:
     """Download a run's files, hash-checked, and return where they are."""
-    fetched = artifacts.fetch(
-        _find(run, store), Path(out), [paths] if isinstance(paths, str) else paths, version
-    )
+    fetched = artifacts.fetch(_find(run, store), Path(out), [paths] if isinstance(paths, str) else paths, version)
     return sorted(Path(out, entry.name) for entry in (*fetched.written, *fetched.already_right))

@@ -49,9 +49,7 @@ def stored_versions(run: Run, state: State | None = None) -> list[Stored]:
         # A fallback store has all of a clean ending, but not what a killed job had overwritten.
         if result.exit_code == 0 or len(run.store_urls) == 1 or records.store.url == run.store_urls[0]:
             return sorted(files, key=lambda stored: (stored.entry.path, stored.entry.version))
-        manifests, _ = run.ask_stores(
-            lambda other: None if other.store is records.store else other.latest_manifest()
-        )
+        manifests, _ = run.ask_stores(lambda other: None if other.store is records.store else other.latest_manifest())
     else:
         files = []
         manifests, failure = run.ask_stores(Records.latest_manifest)
@@ -86,9 +84,7 @@ def choose(run: Run, files: Sequence[Stored], paths: Sequence[str], version: int
         if not any(stored.entry.name in wanted or stored.entry.path == path for stored in files):
             names = [stored.entry.path for stored in files]
             hint = (
-                nearest(path, dict.fromkeys(names))
-                if len(names) <= 20
-                else f"See `facejob artifacts list {run.id}`."
+                nearest(path, dict.fromkeys(names)) if len(names) <= 20 else f"See `facejob artifacts list {run.id}`."
             )
             raise FacejobError(f"run {run.id} has no file {path}. {hint}")
     if paths:
@@ -132,9 +128,7 @@ def download(files: Sequence[Stored], out: Path | None) -> Fetched:
 def read_file(stored: Stored) -> bytes:
     data = read_entry(stored.records, stored.entry)
     if data is None:
-        raise CorruptError(
-            f"{stored.entry.path} in {stored.records.store.url} is missing or fails its SHA-256."
-        )
+        raise CorruptError(f"{stored.entry.path} in {stored.records.store.url} is missing or fails its SHA-256.")
     return data
 
 

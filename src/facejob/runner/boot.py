@@ -27,16 +27,13 @@ class Refusal(FacejobError):
     """Nothing was started, and another offer would fare no better."""
 
 
-def boot(
-    run: Run, offers: Sequence[Offer], request_for: Callable[[Offer, float], HostRequest], *, wait: bool
-) -> None:
+def boot(run: Run, offers: Sequence[Offer], request_for: Callable[[Offer, float], HostRequest], *, wait: bool) -> None:
     """Returns with a live agent, or with the run sealed as failed or cancelled."""
     observer = run.client.observer
     for offer in offers:
         paid_for = [attempt for attempt in run.hosts.attempts if attempt.host_id]
         spent = sum(run.spec.earlier_tries.values()) + sum(
-            attempt.offer.usd_per_hour * ((attempt.ended_at or 0) - attempt.created_at) / 3600
-            for attempt in paid_for
+            attempt.offer.usd_per_hour * ((attempt.ended_at or 0) - attempt.created_at) / 3600 for attempt in paid_for
         )
         if len(paid_for) >= MOST_BOOTS or not affordable(offer, run.spec, spent):
             continue
@@ -99,9 +96,7 @@ def _wait_for_agent(run: Run, attempt: Attempt, request: HostRequest) -> bool:
             heartbeat = window.read(Heartbeat) if window else run.heartbeat()
             if (heartbeat and heartbeat.accepted) or (not host and run.result()[0]):
                 return True
-            if not window and (
-                observer.cancelled.is_set() or (run.primary.read(Control) or Control()).cancel
-            ):
+            if not window and (observer.cancelled.is_set() or (run.primary.read(Control) or Control()).cancel):
                 return False
         except ServiceError as error:
             observer.step(f"waiting for the host\t{error}")
@@ -123,7 +118,7 @@ def _release(run: Run, attempt: Attempt) -> bool:
     for _ in range(TEARDOWN_POLLS if run.rented else 100):
         with suppress(ServiceError):
             host = run.find_host()
-            attempt.host_id = attempt.host_id or (host and host.id)
+            attempt.host_id = attempt.host_id or (host.id if host else None)
             # A window shows for certain whether the job has started, even while the store is down.
             if host and run.window and host.state != "running":
                 run.provider.destroy(host)
@@ -151,7 +146,5 @@ def seal_unstarted(run: Run, status: Outcome, reason: str) -> None:
     manifest = records.commit(Manifest(files=[]))
     times = dict.fromkeys(("started_at", "job_ended_at", "sealed_at"), now)
     records.write(
-        Result.model_validate(
-            {"status": status, "reason": reason, "manifest": manifest, "file_count": 0, **times}
-        )
+        Result.model_validate({"status": status, "reason": reason, "manifest": manifest, "file_count": 0, **times})
     )

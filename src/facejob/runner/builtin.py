@@ -26,9 +26,7 @@ def builtin(request: RunRequest) -> Job:
     if request.args:
         raise FacejobError(f"{job.name} takes -p KEY=VALUE, not arguments such as {request.args[0]}.")
     if request.preset and request.preset not in job.presets:
-        raise FacejobError(
-            f"{job.name} has no preset {request.preset}. {nearest(request.preset, job.presets)}"
-        )
+        raise FacejobError(f"{job.name} has no preset {request.preset}. {nearest(request.preset, job.presets)}")
 
     def variant(typed: Mapping[str, Any], inputs: LocalInputs) -> Variant:
         for name in inputs:
@@ -43,9 +41,7 @@ def builtin(request: RunRequest) -> Job:
                 job.probe(params, inputs)
 
         command = ["python", "-m", f"facejob.jobs.{job.name}"]
-        return Variant(
-            command, params.model_dump(mode="json"), job.outputs(params), job.is_sample(params), probe
-        )
+        return Variant(command, params.model_dump(mode="json"), job.outputs(params), job.is_sample(params), probe)
 
     return Job(
         name=job.name,

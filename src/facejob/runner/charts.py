@@ -27,14 +27,10 @@ class Chart:
 def charts_of(series: Sequence[Sequence[Mapping[str, Any]]]) -> list[Chart]:
     """One for each numeric column of the runs' metrics.jsonl."""
     runs = [[flat(row) for row in rows] for rows in series]
-    names = dict.fromkeys(
-        name for rows in runs for row in rows for name, value in row.items() if is_number(value)
-    )
+    names = dict.fromkeys(name for rows in runs for row in rows for name, value in row.items() if is_number(value))
     charts = []
     for name in [name for name in names if name not in _STEP_NAMES][:_MOST_CHARTS]:
-        having = [
-            [row for row in rows if is_number(row.get(name)) and abs(row[name]) < 1e300] for rows in runs
-        ]
+        having = [[row for row in rows if is_number(row.get(name)) and abs(row[name]) < 1e300] for rows in runs]
         every = [row for rows in having for row in rows]
         x = next(
             (s for s in _STEP_NAMES if all(is_number(row.get(s)) and abs(row[s]) < 1e300 for row in every)),
@@ -67,9 +63,7 @@ def _chart(title: str, x_label: str, lines: dict[int, list[Point]]) -> Chart:
         return round(LEFT + (x - x_ticks[0]) / (x_ticks[-1] - x_ticks[0]) * (WIDTH - LEFT - RIGHT), 1)
 
     def down(y: float) -> float:
-        return round(
-            HEIGHT - BOTTOM - (y - y_ticks[0]) / (y_ticks[-1] - y_ticks[0]) * (HEIGHT - BOTTOM - TOP), 1
-        )
+        return round(HEIGHT - BOTTOM - (y - y_ticks[0]) / (y_ticks[-1] - y_ticks[0]) * (HEIGHT - BOTTOM - TOP), 1)
 
     return Chart(
         title,

@@ -42,11 +42,7 @@ def _from_project(path: Path) -> Environment | None:
         from facejob.images.local_python import export_uv_lock
 
         return from_lines(export_uv_lock(path.parent), path.parent, "uv.lock")
-    locks = [
-        lock
-        for name in ("poetry.lock", "pdm.lock", "pylock.toml")
-        if (lock := path.with_name(name)).is_file()
-    ]
+    locks = [lock for name in ("poetry.lock", "pdm.lock", "pylock.toml") if (lock := path.with_name(name)).is_file()]
     if not lines:
         poetry = document.get("tool", {}).get("poetry", {}).get("dependencies", {})
         lines = [name for name in poetry if name != "python"]
@@ -59,9 +55,7 @@ def _from_project(path: Path) -> Environment | None:
         for package in locked.get("package", locked.get("packages", [])):
             versions.setdefault(package["name"], set()).add(package.get("version", ""))
     # A package that is locked at several versions is left to the resolver.
-    pins = tuple(
-        f"{name}=={min(found)}" for name, found in versions.items() if len(found) == 1 and min(found)
-    )
+    pins = tuple(f"{name}=={min(found)}" for name, found in versions.items() if len(found) == 1 and min(found))
     return from_lines(lines, path.parent, str(path)).model_copy(update={"constraints": pins})
 
 
@@ -93,9 +87,7 @@ def from_lines(lines: list[str], folder: Path, where: str) -> Environment:
 
 def _checked(line: str, where: str) -> str:
     if re.search(r"https?://[^/\s]*@", line):
-        raise FacejobError(
-            f"{where} has a URL with a password, which would be stored with the run. Remove it."
-        )
+        raise FacejobError(f"{where} has a URL with a password, which would be stored with the run. Remove it.")
     line = re.sub(r"^(-e|--editable)[ =]+(?=git\+)", "", line)
     if re.match(r"(-e|--editable)\b|[./~]|file:|.*@\s*file:", line):
         raise FacejobError(
@@ -108,7 +100,5 @@ def _checked(line: str, where: str) -> str:
         try:
             Requirement(line)
         except InvalidRequirement:
-            raise FacejobError(
-                f"{where} has {line!r}, which is not a requirement such as torch>=2.5."
-            ) from None
+            raise FacejobError(f"{where} has {line!r}, which is not a requirement such as torch>=2.5.") from None
     return line

@@ -58,19 +58,13 @@ def check_store(client: Client, url: str) -> str:
         store.delete_all(prefix)
         return f"{url}: written, synced and read back"
     enforced = getattr(store, "checksums", False)
-    return (
-        f"{url}: {'it enforces checksums' if enforced else 'uploads will be verified by reading them back'}"
-    )
+    return f"{url}: {'it enforces checksums' if enforced else 'uploads will be verified by reading them back'}"
 
 
 def check_provider(client: Client, name: str) -> str:
     provider = client.provider(name)
     provider.check()
-    return (
-        f"the key works; {len(provider.hosts())} facejob host(s) there now"
-        if provider.rented
-        else "it answers"
-    )
+    return f"the key works; {len(provider.hosts())} facejob host(s) there now" if provider.rented else "it answers"
 
 
 def _check_host_credentials(client: Client) -> str:
@@ -80,11 +74,7 @@ def _check_host_credentials(client: Client) -> str:
     store.patience.reset(3)
     credentials = host_credentials(store, client.settings, writes=prefix, reads=[], seconds=2 * 3600)
     open_store(portable_url(store), credentials).probe(prefix)
-    return (
-        "short-lived, and confined to one run"
-        if credentials.expires_at
-        else "the key that you named for hosts"
-    )
+    return "short-lived, and confined to one run" if credentials.expires_at else "the key that you named for hosts"
 
 
 def _check_registry(client: Client) -> str:
@@ -93,4 +83,6 @@ def _check_registry(client: Client) -> str:
     from facejob.runner.runtime import repository_of
 
     repository = repository_of(client.settings.registry or "")
-    return f"{repository} takes pushes, and is {'public' if anyone_can_pull(connect_engine(), repository) else 'private'}"
+    return (
+        f"{repository} takes pushes, and is {'public' if anyone_can_pull(connect_engine(), repository) else 'private'}"
+    )

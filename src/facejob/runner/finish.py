@@ -23,9 +23,7 @@ from facejob.runner.state import State
 from facejob.store.protocol import NotFound
 
 
-def finish(
-    run: Run, *, launcher: Launcher | None = None, cancellable: bool = False, logs: bool = True
-) -> Receipt:
+def finish(run: Run, *, launcher: Launcher | None = None, cancellable: bool = False, logs: bool = True) -> Receipt:
     observer = run.client.observer
     while True:
         state = follow(run, cancellable=cancellable, logs=logs)
@@ -50,16 +48,12 @@ def finish(
 
             publish_as_intended(run, receipt)
         else:
-            observer.note(
-                f"publishing is left to the machine that started the run, or to `facejob publish {run.id}`."
-            )
+            observer.note(f"publishing is left to the machine that started the run, or to `facejob publish {run.id}`.")
     return receipt
 
 
 def lost_its_host(state: State) -> bool:
-    return state.teardown == "confirmed" and (
-        state.status == "lost" or bool(state.result and state.result.interrupted)
-    )
+    return state.teardown == "confirmed" and (state.status == "lost" or bool(state.result and state.result.interrupted))
 
 
 def _retry(run: Run, state: State, launcher: Launcher | None) -> Run:
@@ -68,9 +62,7 @@ def _retry(run: Run, state: State, launcher: Launcher | None) -> Run:
     changes = {"retries": spec.retries - 1, "earlier_tries": {**spec.earlier_tries, run.id: cost}}
     again = continuing(run, spec.model_copy(update=changes))
     launcher = launcher or Launcher.prepare(client, spec, Bundle(code_archive(run), spec.code.sha256), {})
-    providers = list(dict.fromkeys(attempt.offer.provider for attempt in run.hosts.attempts)) or [
-        spec.provider
-    ]
+    providers = list(dict.fromkeys(attempt.offer.provider for attempt in run.hosts.attempts)) or [spec.provider]
     return launcher.start(again, offers_within_quote(client, again, providers))
 
 

@@ -67,9 +67,9 @@ class _Follower:
         run, host = self._run, state.host
         if state.trouble:
             self._tell(state.trouble)
-        if self._lasted("silence", bool(state.trouble and not host and run.provider)) > _SILENT_STORE_SECONDS:
-            if not run.rented:
-                raise HeldError(f"{state.trouble} Once it answers, see `facejob runs show {run.id}`.")
+        silence = self._lasted("silence", bool(state.trouble and not host and run.provider))
+        if silence > _SILENT_STORE_SECONDS and not run.rented:
+            raise HeldError(f"{state.trouble} Once it answers, see `facejob runs show {run.id}`.")
         if host and host.state == "stopped" and state.status == "held" and not self._woken:
             self._woken = True
             self._tell("the agent died. A new one is saving what is on the host.")
@@ -83,14 +83,8 @@ class _Follower:
             return False
         patience = TEARDOWN_POLLS * self._host_pace if run.rented else 60
         if state.teardown == "pending" and run.provider:
-            if (
-                state.status == "held"
-                and run.attempt
-                and self._lasted("unparked", True) > 2 * self._host_pace
-            ):
-                self._tell(
-                    f"the host is not parked, and bills {usd(run.attempt.offer.usd_per_hour)} an hour."
-                )
+            if state.status == "held" and run.attempt and self._lasted("unparked", True) > 2 * self._host_pace:
+                self._tell(f"the host is not parked, and bills {usd(run.attempt.offer.usd_per_hour)} an hour.")
                 self._park(state)
             return self._lasted("teardown", True) > patience
         return True

@@ -39,9 +39,7 @@ def collect(client: Client) -> Iterator[Finding]:
 def _reconcile(client: Client, run_id: str, provider: str) -> Finding:
     run = open_run(client, run_id)
     if not run:
-        return Finding(
-            run_id, provider, "unknown", "it is in no store that is known here, so it was left alone"
-        )
+        return Finding(run_id, provider, "unknown", "it is in no store that is known here, so it was left alone")
     if run.hosts.teardown == "confirmed" and provider in KEYS:
         # A host that was listed only after we had given up on it.
         for host in client.provider(provider).hosts():

@@ -42,11 +42,7 @@ class Handover:
     @property
     def _seconds(self) -> float:
         spec = self.run.spec
-        return (
-            self.run.client.boot_limit
-            + (3600 if self.recovering else spec.timeout or 0)
-            + spec.reserved_seconds
-        )
+        return self.run.client.boot_limit + (3600 if self.recovering else spec.timeout or 0) + spec.reserved_seconds
 
     def request(
         self, offer: Offer, store_urls: Sequence[str], *, spent: float = 0, lane: str | None = None
@@ -106,9 +102,7 @@ class Handover:
         if not self.provider.rented:
             return Access(url=portable_url(store), credentials=own_credentials(store))
         reads = _grouped(run.spec.read_prefixes) if number == 0 and not self.recovering else []
-        credentials = host_credentials(
-            store, run.client.settings, writes=own, reads=reads, seconds=self._seconds
-        )
+        credentials = host_credentials(store, run.client.settings, writes=own, reads=reads, seconds=self._seconds)
         access = Access(url=portable_url(store), credentials=credentials)
         open_store(access.url, credentials).probe(own)
         return access
@@ -141,9 +135,7 @@ class Handover:
         # Signed with the host's own credentials, since the Hub's link carries the token itself.
         link, headers = open_store(launch.stores[0].url, launch.stores[0].credentials).link(key)
         script = recipe.agent_packages_script() + recipe.agent_source_script()
-        launch.bootstrap = Bootstrap(
-            url=link, headers=headers, sha256=hashlib.sha256(agent).hexdigest(), script=script
-        )
+        launch.bootstrap = Bootstrap(url=link, headers=headers, sha256=hashlib.sha256(agent).hexdigest(), script=script)
         cpu_wheels = not spec.gpu and not spec.environment.base_image
         launch.install = (
             None if self.recovering else recipe.dependencies_script(spec.environment, cpu_wheels=cpu_wheels)

@@ -4,6 +4,7 @@ import hashlib
 import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
@@ -49,11 +50,7 @@ class HubRepo:
         return None
 
     def _download(self, path: str, revision: str | None, folder: str) -> Path:
-        return Path(
-            self._call(
-                lambda: self._api.hf_hub_download(self.name, path, revision=revision, local_dir=folder)
-            )
-        )
+        return Path(self._call(lambda: self._api.hf_hub_download(self.name, path, revision=revision, local_dir=folder)))
 
     def commit(self, folder: Path, paths: Sequence[str], title: str, description: str) -> tuple[str, str]:
         """The commit and its URL. If all the files are there already, the Hub makes no new one."""
@@ -62,12 +59,8 @@ class HubRepo:
             additions = [CommitOperationAdd(path, folder / path) for path in paths]
             self._api.preupload_lfs_files(self.name, additions, free_memory=False)
             if ignored := [addition.path_in_repo for addition in additions if addition._should_ignore]:
-                raise CorruptError(
-                    f"the .gitignore of {self.name} would drop {some(ignored)}. Nothing was published."
-                )
-            made = self._api.create_commit(
-                self.name, additions, commit_message=title, commit_description=description
-            )
+                raise CorruptError(f"the .gitignore of {self.name} would drop {some(ignored)}. Nothing was published.")
+            made = self._api.create_commit(self.name, additions, commit_message=title, commit_description=description)
             return made.oid, made.commit_url
 
         try:
@@ -78,11 +71,8 @@ class HubRepo:
             found.path: found
             for start in range(0, len(paths), 500)
             for found in self._call(
-                lambda: self._api.get_paths_info(
-                    self.name, list(paths[start : start + 500]), revision=commit
-                ),
-                330,
-            )  # noqa: B023
+                partial(self._api.get_paths_info, self.name, [*paths[start : start + 500]], revision=commit), 330
+            )
             if isinstance(found, RepoFile)
         }
         if wrong := [path for path in paths if not self._has(arrived.get(path), folder / path, commit)]:

@@ -17,9 +17,7 @@ def build_image(client: Client, name: str, *, gpu: bool) -> tuple[Builder, Image
     inputs = [(job.root or Path.cwd()) / source for source in job.declared.inputs.values()]
     code = bundle_code(job.select([*(path.resolve() for path in inputs), *not_code(client)]), client.cache)
     builder = Builder(connect_engine(), client.settings.docker_network, client.observer.step)
-    return builder, builder.with_code(
-        builder.runtime(environment_of(client, job), code, gpu=gpu), job.name, code
-    )
+    return builder, builder.with_code(builder.runtime(environment_of(client, job), code, gpu=gpu), job.name, code)
 
 
 def push_image(client: Client, name: str, registry: str, *, gpu: bool, public: bool) -> str:

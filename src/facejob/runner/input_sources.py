@@ -15,9 +15,7 @@ _SIGNED = re.compile(r"[?&][^=&]*(sig|token|key|credential|auth)[^=&]*=", re.IGN
 def parse_input(name: str, source: str, base: Path) -> Input:
     """What can be told without the network."""
     if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
-        raise FacejobError(
-            f"an input can't be called {name!r}. Use letters, digits, - and _: --input data=DIR."
-        )
+        raise FacejobError(f"an input can't be called {name!r}. Use letters, digits, - and _: --input data=DIR.")
     if source.startswith(("run:", "sweep:")):
         return Input(name=name, kind="stored", source=source, member=source.partition("/")[2].strip("/"))
     if source.startswith("s3://"):
@@ -32,9 +30,7 @@ def parse_input(name: str, source: str, base: Path) -> Input:
             raise FacejobError(f"the URL of the input {name} holds a password. Use a signed URL instead.")
         if not (digest := re.fullmatch("sha256[=:]([0-9a-f]{64})", fragment.lower())):
             raise FacejobError(f"the input {name} needs its SHA-256. End its URL with #sha256=HEX.")
-        file = (
-            re.sub(r"[^\w.-]", "_", unquote(urlsplit(url).path).rpartition("/")[2]).lstrip(".") or "download"
-        )
+        file = re.sub(r"[^\w.-]", "_", unquote(urlsplit(url).path).rpartition("/")[2]).lstrip(".") or "download"
         shown = url.partition("?")[0] if _SIGNED.search(url) else url
         return Input(name=name, kind="https", source=shown, digest=digest[1], member=file)
     if "://" in source:

@@ -59,12 +59,10 @@ def _look_up(given: Input, typed: str) -> Mapping[str, object]:
     def pinned() -> Mapping[str, object]:
         with translating(given.source):
             api = hub_api(find_secret("HF_TOKEN"))
-            info = api.repo_info(
-                source.repo, repo_type=source.kind, revision=source.revision, files_metadata=True
-            )
+            info = api.repo_info(source.repo, repo_type=source.kind, revision=source.revision, files_metadata=True)
         files = [
             f
-            for f in info.siblings or ()
+            for f in getattr(info, "siblings", None) or ()
             if not source.path or f"{f.rfilename}/".startswith(f"{source.path}/")
         ]
         if not files:
@@ -85,9 +83,7 @@ def _from_runs(client: Client, given: Input, store: Store) -> Input:
         cells = runs_of_sweep(client, typed)[1]
         runs = {run.id: run for run in cells if run and observe(run).status == "succeeded"}
         if len(runs) < len(cells):
-            client.observer.note(
-                f"only {len(runs)} of the {len(cells)} cells of sweep {typed} have succeeded."
-            )
+            client.observer.note(f"only {len(runs)} of the {len(cells)} cells of sweep {typed} have succeeded.")
         if not runs:
             raise FacejobError(f"no cell of sweep {typed} has succeeded. Run the sweep again first.")
     prefixes, hashes, size = {}, [], 0
@@ -110,13 +106,8 @@ def outputs_in(store: Store, run: Run, member: str = "") -> tuple[str, list[arti
     versions = artifacts.stored_versions(run, state)
     files = [s for s in artifacts.current(versions) if s.entry.complete and s.entry.is_within(member)]
     if not files:
-        raise NotFound(
-            f"run {run.id} has no complete {member or 'files'}. See `facejob artifacts list {run.id}`."
-        )
-    if (
-        all(stored.records.store is store for stored in files)
-        and (state.records or run.primary).store is store
-    ):
+        raise NotFound(f"run {run.id} has no complete {member or 'files'}. See `facejob artifacts list {run.id}`.")
+    if all(stored.records.store is store for stored in files) and (state.records or run.primary).store is store:
         return run_prefix(run.id), files
     run.client.cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=run.client.cache) as folder:

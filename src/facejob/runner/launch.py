@@ -103,9 +103,7 @@ def _resolve_versions(client: Client, spec: Spec) -> None:
         # Another base has its own Python, and perhaps its own PyTorch.
         if not environment.base_image and not environment.dockerfile:
             changes["constraints"] = pins
-    spec.environment = environment.model_copy(
-        update={**changes, "cuda": client.settings.cuda or cuda_needed(pins)}
-    )
+    spec.environment = environment.model_copy(update={**changes, "cuda": client.settings.cuda or cuda_needed(pins)})
 
 
 @dataclass
@@ -119,9 +117,7 @@ class Launcher:
     def prepare(cls, client: Client, spec: Spec, code: Bundle, typed_inputs: Mapping[str, str]) -> "Launcher":
         return cls(client, code, prepare_runtime(client, spec, code), typed_inputs)
 
-    def start(
-        self, spec: Spec, offers: Sequence[Offer], *, wait: bool = True, lane: str | None = None
-    ) -> Run:
+    def start(self, spec: Spec, offers: Sequence[Offer], *, wait: bool = True, lane: str | None = None) -> Run:
         """With `wait`, it returns after the agent's first heartbeat."""
         client, runtime = self.client, self.runtime
         spec = spec.model_copy(
@@ -157,9 +153,7 @@ class Launcher:
         def upload_code() -> None:
             with self.code.path.open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
-                source = Source(
-                    size, lambda offset, length: os.pread(file.fileno(), length, offset), file.name
-                )
+                source = Source(size, lambda offset, length: os.pread(file.fileno(), length, offset), file.name)
                 home.store.upload(home.prefix + CODE, source)
 
         writes = [upload_code]

@@ -103,9 +103,7 @@ def upload_once(client: Client, tree: LocalTree, digest: str, store: Store) -> s
     def count(more: int) -> None:
         nonlocal sent
         sent += more
-        client.observer.step(
-            f"uploading {tree.path.name} ({size(total)})\t{min(sent / max(total, 1), 1):.0%}"
-        )
+        client.observer.step(f"uploading {tree.path.name} ({size(total)})\t{min(sent / max(total, 1), 1):.0%}")
 
     entries = []
     for file, outcome in Uploader[LocalFile](store, records.prefix, count).upload(tree.files):

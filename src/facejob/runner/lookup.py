@@ -33,9 +33,7 @@ def find_run(client: Client, typed: str) -> Run:
     else:
         ids = [name[-10:] for name in client.ledger.newest_first() if name[-10:].startswith(start)]
         try:
-            stored = within(
-                _PATIENCE, client.store_url, lambda: [*islice(run_ids_starting(client.store(), start), 6)]
-            )
+            stored = within(_PATIENCE, client.store_url, lambda: [*islice(run_ids_starting(client.store(), start), 6)])
             ids = sorted({*ids, *stored})
         except ServiceError:
             if not ids:
@@ -44,9 +42,7 @@ def find_run(client: Client, typed: str) -> Run:
         raise FacejobError(f"several runs start with {typed}: {some(ids)}. Type more of the id.")
     if ids and (run := open_run(client, ids[0])):
         return run
-    raise FacejobError(
-        f"there is no run {typed} in {client.store_url}. See `facejob runs list`, or give --store."
-    )
+    raise FacejobError(f"there is no run {typed} in {client.store_url}. See `facejob runs list`, or give --store.")
 
 
 def open_run(client: Client, run_id: str) -> Run | None:
@@ -76,9 +72,7 @@ def recent_ids(client: Client, limit: int) -> list[str]:
     """Newest first: the store's runs, and those that this machine started in other stores."""
     ours: Iterator[str] = iter(client.ledger.newest_first())
     try:
-        stored = within(
-            _PATIENCE, client.store_url, lambda: list(islice(newest_first(client.store()), limit))
-        )
+        stored = within(_PATIENCE, client.store_url, lambda: list(islice(newest_first(client.store()), limit)))
         if client.settings.store_was_given:
             ours = iter(())
     except ServiceError as error:
@@ -111,7 +105,5 @@ def runs_of_sweep(client: Client, typed: str) -> tuple[Sweep, list[Run | None]]:
         sweep = sweep_records(client.store(), sweep_id).read(Sweep)
     if not sweep:
         raise FacejobError(f"there is no sweep {sweep_id} in {client.store_url}.")
-    cells = in_order(
-        lambda cell: tries_of(client, first_id_of_cell(sweep_id, cell)), range(len(sweep.cells)), 8
-    )
+    cells = in_order(lambda cell: tries_of(client, first_id_of_cell(sweep_id, cell)), range(len(sweep.cells)), 8)
     return sweep, [tries[-1] if tries else None for tries in cells]

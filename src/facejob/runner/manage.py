@@ -56,9 +56,7 @@ def recover(run: Run, destination: str | None) -> Receipt:
     if state.status == "held":
         wake(run, destination)
     elif state.status in ("starting", "running") and not state.trouble:
-        raise FacejobError(
-            f"run {run.id} is {state.status}, and nothing is held. See `facejob runs wait {run.id}`."
-        )
+        raise FacejobError(f"run {run.id} is {state.status}, and nothing is held. See `facejob runs wait {run.id}`.")
     return finish(run, logs=False)
 
 
@@ -69,9 +67,7 @@ def remove(run: Run, confirm: Callable[[], bool], *, discard: bool) -> bool:
         state = State("failed", teardown="confirmed")
     if state.is_live and not (discard and not run.provider and not run.rented):
         trouble = f" {state.trouble}" if state.trouble else ""
-        raise FacejobError(
-            f"run {run.id} is {state.status}.{trouble} Cancel it first: `facejob runs cancel {run.id}`."
-        )
+        raise FacejobError(f"run {run.id} is {state.status}.{trouble} Cancel it first: `facejob runs cancel {run.id}`.")
     if state.status == "held" and not discard:
         raise FacejobError(
             f"the only copy of the outputs of run {run.id} is on its host. Save them with "
@@ -94,6 +90,4 @@ def _destroy_for_good(run: Run) -> None:
                 run.mark_gone()
                 return run.save(share=False)
         time.sleep(max(run.provider.pace, 0.5))
-    raise TeardownError(
-        f"the host of run {run.id} is not known to be gone, so its record stays. See `facejob gc`."
-    )
+    raise TeardownError(f"the host of run {run.id} is not known to be gone, so its record stays. See `facejob gc`.")

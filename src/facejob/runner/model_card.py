@@ -36,8 +36,7 @@ def generic_card(
         provenance={
             "Run": spec.run_id,
             "Code SHA-256": spec.code.sha256,
-            "Git commit": spec.code.git_commit
-            and spec.code.git_commit + " with changes" * bool(spec.code.git_dirty),
+            "Git commit": spec.code.git_commit and spec.code.git_commit + " with changes" * bool(spec.code.git_dirty),
             "Image": spec.image_digest,
             "Gates passed": ", ".join(verdict.gate for verdict in verdicts) or None,
         },

@@ -48,7 +48,7 @@ def _observe(run: Run, *, busy: bool) -> State:
         state.heartbeat = None if failure and not run.window else run.heartbeat()
     except ServiceError as error:
         failure = error
-    state.trouble = state.trouble or (failure and str(failure))
+    state.trouble = state.trouble or (str(failure) if failure else None)
     _unfinished(run, state, gone=gone and not failure, busy=busy, store_answers=not failure)
     return state
 

@@ -132,16 +132,12 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
 
 
 def not_code(client: Client) -> list[Path]:
-    stores = [
-        Path(url).resolve() for url in (client.store_url, client.fallback_url) if url and is_folder(url)
-    ]
+    stores = [Path(url).resolve() for url in (client.store_url, client.fallback_url) if url and is_folder(url)]
     return [*stores, client.settings.home]
 
 
 def environment_of(client: Client, job: Job) -> Environment:
-    return job.environment.model_copy(
-        update={"base_image": job.environment.base_image or client.settings.base_image}
-    )
+    return job.environment.model_copy(update={"base_image": job.environment.base_image or client.settings.base_image})
 
 
 def spec_of(plan: Plan, variant: Variant) -> Spec:
@@ -165,14 +161,10 @@ def _make_room_for(inputs: list[Input], selection: Selection) -> None:
     """An input takes the place of a folder such as `data/`, unless that holds code."""
     names = {given.name for given in inputs}
     if len({name.upper().replace("-", "_") for name in names}) < len(names):
-        raise FacejobError(
-            f"two of the inputs {some(sorted(names))} would have the same variable. Rename one."
-        )
+        raise FacejobError(f"two of the inputs {some(sorted(names))} would have the same variable. Rename one.")
     replaced = [file for file in selection.files if file.name.partition("/")[0] in names] if names else []
     if code := next((file.name for file in replaced if file.name.endswith(".py")), None):
-        raise FacejobError(
-            f"the input {code.partition('/')[0]} would hide {code}. Give the input another name."
-        )
+        raise FacejobError(f"the input {code.partition('/')[0]} would hide {code}. Give the input another name.")
     if replaced:
         selection.files = sorted(set(selection.files) - set(replaced))
         selection.size -= sum(file.size for file in replaced)
@@ -182,9 +174,7 @@ def _check(plan: Plan) -> None:
     spec = plan.spec
     if spec.timeout == 0:
         raise FacejobError("a timeout of 0 would stop the job at once. Give one such as 30m.")
-    if spec.retries < 0 or any(
-        size is not None and size <= 0 for size in (plan.request.disk, plan.request.memory)
-    ):
+    if spec.retries < 0 or any(size is not None and size <= 0 for size in (plan.request.disk, plan.request.memory)):
         raise FacejobError("--retries can't be negative, and --disk and --memory must be above 0.")
     if spec.fallback_store == spec.store:
         raise FacejobError("the fallback store is the store itself. Give another, or none.")
@@ -199,28 +189,16 @@ def _check(plan: Plan) -> None:
             raise FacejobError(f"--output {output} is not a path inside the job's folder, such as model.pt.")
         if output.removeprefix("./") in excluded:
             raise FacejobError(f"{output} is both required and excluded.")
-    if (
-        spec.memory_gb
-        and spec.provider not in ("docker", "kubernetes")
-        and not spec.provider.startswith("ssh:")
-    ):
+    if spec.memory_gb and spec.provider not in ("docker", "kubernetes") and not spec.provider.startswith("ssh:"):
         raise FacejobError("--memory limits a container: it needs --on docker, ssh:// or kubernetes.")
     if spec.provider == "local" and (spec.environment.apt or spec.environment.dockerfile):
-        plan.notes.append(
-            "apt packages and Dockerfiles apply to containers, so --on local goes without them."
-        )
+        plan.notes.append("apt packages and Dockerfiles apply to containers, so --on local goes without them.")
     if links := plan.selection.links_left_out:
-        plan.notes.append(
-            f"links that lead out of the code are not shipped: {some(links)}. Pass data with --input."
-        )
+        plan.notes.append(f"links that lead out of the code are not shipped: {some(links)}. Pass data with --input.")
     for name in spec.secrets:
         if find_secret(name) is None:
-            plan.left_to_set_up.append(
-                f"the secret {name} is not set. Export it, or run `facejob secrets set {name}`."
-            )
-    if spec.provider in (*KEYS, "kubernetes") and any(
-        map(is_folder, filter(None, (spec.store, spec.fallback_store)))
-    ):
+            plan.left_to_set_up.append(f"the secret {name} is not set. Export it, or run `facejob secrets set {name}`.")
+    if spec.provider in (*KEYS, "kubernetes") and any(map(is_folder, filter(None, (spec.store, spec.fallback_store)))):
         plan.left_to_set_up.append(
             "a remote host can't reach a folder on this machine. Give --store s3://BUCKET/PREFIX or "
             "hf://buckets/OWNER/NAME, or run `facejob setup`."
@@ -237,9 +215,7 @@ def disk_for(spec: Spec, inherited_bytes: int = 0) -> int:
     """Inputs may be unpacked and cached. The image's own space is added by each provider."""
     needed = 3 * (sum(given.size for given in spec.inputs) + inherited_bytes) / GIB
     if spec.disk_gb and spec.disk_gb < needed / 3:
-        raise FacejobError(
-            f"--disk {spec.disk_gb} is less than the inputs alone. Give at least {math.ceil(needed)}."
-        )
+        raise FacejobError(f"--disk {spec.disk_gb} is less than the inputs alone. Give at least {math.ceil(needed)}.")
     return spec.disk_gb or WORKING_DISK_GB + math.ceil(needed)
 
 
@@ -247,9 +223,7 @@ def git_state(root: Path | None) -> dict[str, Any]:
     if root and any((folder / ".git").exists() for folder in (root, *root.parents)):
         with suppress(OSError, subprocess.SubprocessError):
             command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--", "."]
-            lines = subprocess.run(
-                command, cwd=root, capture_output=True, check=True, timeout=30
-            ).stdout.splitlines()
+            lines = subprocess.run(command, cwd=root, capture_output=True, check=True, timeout=30).stdout.splitlines()
             commit = lines[0].split()[-1].decode()
             dirty = any(not line.startswith(b"#") for line in lines)
             return {"git_commit": None if commit == "(initial)" else commit, "git_dirty": dirty}

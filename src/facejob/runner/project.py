@@ -47,9 +47,7 @@ def project_jobs(path: Path) -> dict[str, ProjectJob]:
 
 def _job(table: dict[str, Any], where: str) -> ProjectJob:
     if unknown := [key for key in table if key not in ProjectJob.model_fields]:
-        raise FacejobError(
-            f"{where} has the unknown key {unknown[0]}. {nearest(unknown[0], ProjectJob.model_fields)}"
-        )
+        raise FacejobError(f"{where} has the unknown key {unknown[0]}. {nearest(unknown[0], ProjectJob.model_fields)}")
     try:
         job = ProjectJob.model_validate(table)
     except ValidationError as error:

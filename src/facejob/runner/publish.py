@@ -35,9 +35,7 @@ _MODEL_FILES = Globs(
     ],
     anywhere=True,
 )
-_TRAINING_STATE = re.compile(
-    r"optim|schedul|checkpoint|ckpt|rng|scaler|train(er|ing)_|(^|/)last\b", re.IGNORECASE
-)
+_TRAINING_STATE = re.compile(r"optim|schedul|checkpoint|ckpt|rng|scaler|train(er|ing)_|(^|/)last\b", re.IGNORECASE)
 _PHOTOS_AND_LOGS = re.compile(r"\.(jpe?g|png|gif|webp|bmp|tiff?|heic|mp4|log|out)$|tfevents", re.IGNORECASE)
 
 
@@ -56,9 +54,7 @@ class Published:
 
 
 def check_intent(repo: str, *, gated: bool, no_gate: bool) -> None:
-    if not re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", repo, re.ASCII) or re.search(
-        r"--|\.\.|[.-](/|$)", repo
-    ):
+    if not re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", repo, re.ASCII) or re.search(r"--|\.\.|[.-](/|$)", repo):
         raise FacejobError(f"{repo} is not a model repository's name. Write OWNER/NAME.")
     if not gated and not no_gate:
         raise FacejobError("there is no gate. Give one, such as --gate 'accuracy>=0.9', or say --no-gate.")
@@ -110,9 +106,7 @@ def publish(
         # A card that a person wrote stays.
         outcome.adds_card = outcome.adds_card and GENERATED in (hub.text(CARD) or GENERATED)
         if outcome.adds_card:
-            (folder / CARD).write_text(
-                generic_card(spec, metrics, outcome.verdicts, paths, repo), encoding="utf-8"
-            )
+            (folder / CARD).write_text(generic_card(spec, metrics, outcome.verdicts, paths, repo), encoding="utf-8")
             paths.append(CARD)
         run.client.observer.step(f"publishing to {repo}")
         verdicts = "\n".join(f"{verdict.gate}: {verdict.detail}" for verdict in outcome.verdicts)
@@ -151,9 +145,7 @@ def _stored_metrics(files: Sequence[Stored]) -> dict[str, object]:
 
 def _chosen(run: Run, files: list[Stored], include: Sequence[str]) -> list[Stored]:
     spec = run.spec
-    asked = (
-        {stored.entry.name for stored in artifacts.choose(run, files, include, None)} if include else set()
-    )
+    asked = {stored.entry.name for stored in artifacts.choose(run, files, include, None)} if include else set()
     declared, required = Globs(spec.published), Globs(spec.outputs)
 
     def is_wanted(name: str) -> bool:
@@ -167,9 +159,7 @@ def _chosen(run: Run, files: list[Stored], include: Sequence[str]) -> list[Store
     chosen = [stored for stored in files if stored.entry.name in asked or is_wanted(stored.entry.name)]
     if {stored.entry.path for stored in chosen} <= {CARD, METRICS_FILE}:
         names = some(stored.entry.path for stored in files) or "no files"
-        raise FacejobError(
-            f"run {run.id} has nothing that looks like a model ({names}). Name it with --include."
-        )
+        raise FacejobError(f"run {run.id} has nothing that looks like a model ({names}). Name it with --include.")
     if odd := [stored.entry.path for stored in chosen if stored.entry.path_hex]:
         raise FacejobError(f"the Hub can't take a file called {odd[0]}: its name is not UTF-8.")
     return chosen

@@ -31,9 +31,7 @@ def live_offers(
             return str(error)
 
     answers = list(in_order(ask, providers, 4))
-    offers = [
-        offer for answer in answers if isinstance(answer, list) for offer in answer if need.gpu.fits(offer)
-    ]
+    offers = [offer for answer in answers if isinstance(answer, list) for offer in answer if need.gpu.fits(offer)]
     return offers, [answer for answer in answers if isinstance(answer, str)]
 
 
@@ -63,25 +61,19 @@ class Quote:
         return max(offer.usd_per_hour for offer in self.offers)
 
 
-def make_quote(
-    offers: Sequence[Offer], spec: Spec, boot_limit: float, expected_minutes: float | None
-) -> Quote:
+def make_quote(offers: Sequence[Offer], spec: Spec, boot_limit: float, expected_minutes: float | None) -> Quote:
     assert spec.timeout
     seconds = min(60 * expected_minutes, spec.timeout) if expected_minutes else spec.timeout
     moved = sum(given.size for given in spec.inputs)
     ranked = sorted(offers, key=lambda offer: expected_usd(offer, seconds, moved))
     if not (fitting := [offer for offer in ranked if affordable(offer, spec)]):
-        least = (
-            ranked[0].usd_per_hour * (ranked[0].boot_seconds + spec.reserved_seconds + _LEAST_SECONDS) / 3600
-        )
+        least = ranked[0].usd_per_hour * (ranked[0].boot_seconds + spec.reserved_seconds + _LEAST_SECONDS) / 3600
         raise FacejobError(
             f"--max-cost {spec.max_cost} leaves no time to train at {usd(ranked[0].usd_per_hour)} an hour: "
             f"{duration(spec.reserved_seconds)} are reserved for saving. Allow at least {usd(least + 0.005)}, "
             "or shorten --hold."
         )
-    chosen = [o for o in fitting if o.usd_per_hour <= _DEAREST_STAND_IN * fitting[0].usd_per_hour][
-        :_MOST_OFFERS
-    ]
+    chosen = [o for o in fitting if o.usd_per_hour <= _DEAREST_STAND_IN * fitting[0].usd_per_hour][:_MOST_OFFERS]
     phases = {
         "boot": boot_limit * min(len(chosen), MOST_BOOTS),
         "timeout": spec.timeout,

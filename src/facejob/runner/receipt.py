@@ -39,9 +39,7 @@ def make_receipt(run: Run, state: State, *, with_artifacts: bool = True) -> Rece
             versions = artifacts.stored_versions(run, state)
             files = artifacts.current(versions)
             if suspect := [stored.entry.path for stored in versions if not stored.entry.complete]:
-                notes.append(
-                    f"Stored as suspect, since the job may not have finished writing them: {some(suspect)}."
-                )
+                notes.append(f"Stored as suspect, since the job may not have finished writing them: {some(suspect)}.")
             published = state.records and state.records.read(Publications)
         except ServiceError as error:
             notes.append(f"The stored files can't be listed now: {error}")
@@ -74,10 +72,7 @@ def make_receipt(run: Run, state: State, *, with_artifacts: bool = True) -> Rece
         code=spec.code,
         image=spec.image,
         image_digest=spec.image_digest,
-        inputs=[
-            given.model_copy(update={"digest": given.digest or digests.get(given.name)})
-            for given in spec.inputs
-        ],
+        inputs=[given.model_copy(update={"digest": given.digest or digests.get(given.name)}) for given in spec.inputs],
         packages=result.packages if result else {},
         resumed_from=spec.resume,
         earlier_tries=list(spec.earlier_tries),
@@ -121,9 +116,7 @@ def _phases(run: Run, state: State) -> dict[str, float]:
 
 def _cost(run: Run, state: State, phases: dict[str, float]) -> Cost:
     def line(item: str, seconds: float, rate: float) -> CostLine:
-        return CostLine(
-            item=item, seconds=round(seconds, 3), usd_per_hour=rate, usd=round(rate * seconds / 3600, 6)
-        )
+        return CostLine(item=item, seconds=round(seconds, 3), usd_per_hour=rate, usd=round(rate * seconds / 3600, 6))
 
     lines = [
         CostLine(item=f"earlier try {name}", seconds=0, usd_per_hour=0, usd=usd)
@@ -132,9 +125,7 @@ def _cost(run: Run, state: State, phases: dict[str, float]) -> Cost:
     now, attempt = time.time(), run.attempt
     for failed in run.hosts.attempts:
         if failed.failure and failed.host_id:
-            lines.append(
-                line("failed boot", (failed.ended_at or now) - failed.created_at, failed.offer.usd_per_hour)
-            )
+            lines.append(line("failed boot", (failed.ended_at or now) - failed.created_at, failed.offer.usd_per_hour))
     rate = attempt.offer.usd_per_hour if attempt else 0
     lines += [line(phase, seconds, rate) for phase, seconds in phases.items()]
     if attempt and run.rented and not attempt.failure:

@@ -46,11 +46,7 @@ def wake(run: Run, destination: str | None) -> None:
             found = run.find_host()
             if not found or found.state == "running":
                 return
-            if (
-                found.state == "held"
-                and run.attempt
-                and time.time() - (run.attempt.woken_at or 0) > 6 * provider.pace
-            ):
+            if found.state == "held" and run.attempt and time.time() - (run.attempt.woken_at or 0) > 6 * provider.pace:
                 return
             time.sleep(provider.pace)
         if run.rented:
@@ -64,11 +60,9 @@ def _has_agent(run: Run) -> bool:
 
 def _usable_stores(run: Run, destination: str | None) -> list[str]:
     spec, failures = run.spec, []
-    if destination and destination != spec.store and is_folder(destination):
-        if run.provider_name not in ("local", "docker"):
-            raise HeldError(
-                "a remote host can't reach a folder on this machine. Give an s3:// or hf:// store."
-            )
+    is_remote = run.provider_name not in ("local", "docker")
+    if is_remote and destination and destination != spec.store and is_folder(destination):
+        raise HeldError("a remote host can't reach a folder on this machine. Give an s3:// or hf:// store.")
     urls = [destination] if destination else run.store_urls
     for url in urls:
         records = run.records(run.entry.staging_store or url if url == spec.store else url)

@@ -41,9 +41,7 @@ def write_report(client: Client, typed: Sequence[str]) -> str:
         runs |= {run.id: run for run in named if run}
     sections = list(in_order(lambda run: _section(run, _FIGURES_IN_ALL // len(runs)), runs.values(), 8))
     receipts = [section.receipt for section in sections]
-    environment = Environment(
-        autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
+    environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
     environment.filters |= {"shown": tables.shown, "flat": tables.flat, "size": units.size}
     environment.filters |= {"usd": units.usd, "duration": units.duration}
     template = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
@@ -63,9 +61,7 @@ def write_report(client: Client, typed: Sequence[str]) -> str:
 def _section(run: Run, room: int) -> _Section:
     state = observe(run)
     section, left_out = _Section(make_receipt(run, state)), 0
-    for stored in (
-        artifacts.current(artifacts.stored_versions(run, state)) if section.receipt.artifacts else ()
-    ):
+    for stored in artifacts.current(artifacts.stored_versions(run, state)) if section.receipt.artifacts else ():
         entry, kind = stored.entry, _FIGURE_TYPES.get(Path(stored.entry.path).suffix.lower())
         try:
             if entry.path == SERIES_FILE and entry.size <= _LARGEST_SERIES:

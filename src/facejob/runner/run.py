@@ -114,7 +114,7 @@ class Run:
     def find_host(self) -> Host | None:
         provider = self.provider
         assert provider
-        return provider.find(self.id, self.attempt and self.attempt.host_id)
+        return provider.find(self.id, self.attempt.host_id if self.attempt else None)
 
     def reload(self) -> None:
         """Another command may have moved the run on."""

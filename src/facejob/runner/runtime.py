@@ -42,9 +42,7 @@ def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
     if spec.provider == "local":
         from facejob.images.local_python import python_for
 
-        return Runtime(
-            python=settings.python or python_for(environment, client.cache, show), code=str(code.path)
-        )
+        return Runtime(python=settings.python or python_for(environment, client.cache, show), code=str(code.path))
     remote = spec.provider in (*KEYS, "kubernetes")
     if remote and not settings.registry:
         if environment.dockerfile:
@@ -62,9 +60,7 @@ def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
 
     engine = client.provider(spec.provider).engine() if not remote else connect_engine()
     assert engine
-    builder = Builder(
-        engine, settings.docker_network, show, _RENTED_PLATFORM if spec.provider in KEYS else None
-    )
+    builder = Builder(engine, settings.docker_network, show, _RENTED_PLATFORM if spec.provider in KEYS else None)
     image = builder.runtime(environment, code, gpu=bool(spec.gpu))
     if not remote:
         image = builder.with_code(image, spec.job, code)
@@ -78,18 +74,12 @@ def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
     # The code goes through the store, so only a Dockerfile can have put any into the image.
     is_public = anyone_can_pull(engine, repository)
     if environment.dockerfile and is_public:
-        raise FacejobError(
-            f"anyone can pull from {repository}, and your Dockerfile may copy code. Make it private."
-        )
+        raise FacejobError(f"anyone can pull from {repository}, and your Dockerfile may copy code. Make it private.")
     on_the_hub = repository.partition("/")[0].endswith(("hf.co", "huggingface.co"))
     if not is_public and not login and spec.provider in ("runpod", "vast"):
-        raise FacejobError(
-            f"{repository} is private. Set {PULL_USER} and {PULL_TOKEN} to a token that can only pull."
-        )
+        raise FacejobError(f"{repository} is private. Set {PULL_USER} and {PULL_TOKEN} to a token that can only pull.")
     if not is_public and spec.provider == "hf" and not on_the_hub:
-        raise FacejobError(
-            "Hugging Face Jobs can't log in to a registry. Use a public one, or unset FACEJOB_REGISTRY."
-        )
+        raise FacejobError("Hugging Face Jobs can't log in to a registry. Use a public one, or unset FACEJOB_REGISTRY.")
     reference = push(engine, image, repository, show)
     return Runtime(reference, reference.partition("@")[2], login=login)
 

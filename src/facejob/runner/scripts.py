@@ -96,9 +96,7 @@ def read_value(value: Any) -> Any:
         return number
 
     if isinstance(value, str):
-        spelled = {"True": "true", "False": "false", "None": "null"}.get(
-            value, re.sub(r"^\.(?=\d)", "0.", value)
-        )
+        spelled = {"True": "true", "False": "false", "None": "null"}.get(value, re.sub(r"^\.(?=\d)", "0.", value))
         with suppress(ValueError, RecursionError):
             return json.loads(spelled, parse_constant=finite, parse_float=finite)
     return value
@@ -118,9 +116,7 @@ def _shell_command(line: str, texts: Mapping[str, str], arguments: Sequence[str]
     used = [name for name in dict.fromkeys(_PLACEHOLDER.findall(line)) if name in texts]
 
     def variable(quote: str) -> Callable[[re.Match[str]], str]:
-        return lambda found: (
-            f'{quote}"${{FACEJOB_P{used.index(found[1])}}}"{quote}' if found[1] in used else found[0]
-        )
+        return lambda found: f'{quote}"${{FACEJOB_P{used.index(found[1])}}}"{quote}' if found[1] in used else found[0]
 
     pieces = re.findall(r"""'[^']*'|"(?:\\.|[^"\\])*"|(?:\\.|[^'"\\])+""", line, re.DOTALL)
     script = "".join(_PLACEHOLDER.sub(variable(p[0] if p[0] in "'\"" else ""), p) for p in pieces).rstrip()
@@ -141,9 +137,7 @@ class _Signature:
     def __init__(self, where: str, arguments: ast.arguments) -> None:
         self._where, self._takes_any = where, arguments.kwarg is not None
         padded = [None] * (len(arguments.args) - len(arguments.defaults)) + arguments.defaults
-        pairs = list(
-            zip([*arguments.args, *arguments.kwonlyargs], [*padded, *arguments.kw_defaults], strict=False)
-        )
+        pairs = list(zip([*arguments.args, *arguments.kwonlyargs], [*padded, *arguments.kw_defaults], strict=False))
         self._required = {argument.arg: default is None for argument, default in pairs}
         self.text_parameters = {
             argument.arg
@@ -170,8 +164,6 @@ def _signature(script: Path, function: str) -> _Signature | None:
     defined = {node.name: node for node in body if isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef)}
     if node := defined.get(function):
         return None if node.decorator_list else _Signature(f"{script.name}::{function}", node.args)
-    if not function or not re.search(
-        rf"\b{re.escape(function)}\b|import \*", "\n".join(map(ast.unparse, body))
-    ):
+    if not function or not re.search(rf"\b{re.escape(function)}\b|import \*", "\n".join(map(ast.unparse, body))):
         raise FacejobError(f"{script.name} has no function {function}. {nearest(function, defined)}")
     return None

@@ -78,9 +78,7 @@ def cells_of(grid: Mapping[str, Sequence[Any]], params: Mapping[str, Any]) -> li
     if (count := math.prod(map(len, grid.values()))) > MOST_CELLS:
         raise FacejobError(f"the grid has {count:,} cells. A sweep has at most {MOST_CELLS:,}.")
     names = sorted(grid)
-    return [
-        dict(zip(names, values, strict=True)) for values in itertools.product(*(grid[name] for name in names))
-    ]
+    return [dict(zip(names, values, strict=True)) for values in itertools.product(*(grid[name] for name in names))]
 
 
 @dataclass
@@ -137,9 +135,7 @@ def run_sweep(
         raise FacejobError("a sweep takes no --publish or --resume, and a --max-parallel of at least 1.")
     plan = make_plan(client, replace(request, max_cost=None), values)
     if detach and plan.spec.provider != "kubernetes":
-        raise FacejobError(
-            "only Kubernetes can go on with a sweep by itself. Elsewhere, run it again to finish it."
-        )
+        raise FacejobError("only Kubernetes can go on with a sweep by itself. Elsewhere, run it again to finish it.")
     if len({json.dumps([variant.command, variant.params]) for variant in plan.variants}) < len(values):
         raise FacejobError("two cells of the grid have the same parameters.")
     code = check(client, plan)
@@ -172,17 +168,13 @@ def _sweep_id(plan: Plan, name: str) -> str:
     spec = plan.spec
     runs = [[variant.command, variant.params] for variant in plan.variants]
     inputs = [[given.name, given.digest or given.source] for given in spec.inputs]
-    identity = json.dumps(
-        [name, spec.store, spec.job, spec.code.sha256, spec.env, inputs, runs], sort_keys=True
-    )
+    identity = json.dumps([name, spec.store, spec.job, spec.code.sha256, spec.env, inputs, runs], sort_keys=True)
     return spell(int(digest_of(identity), 16), 12)
 
 
 def _look_at(client: Client, plan: Plan, sweep_id: str, number: int) -> _Cell:
     run_id = first_id_of_cell(sweep_id, number)
-    cell = _Cell(
-        number, spec_of(plan, plan.variants[number]).model_copy(update={"run_id": run_id, "sweep": sweep_id})
-    )
+    cell = _Cell(number, spec_of(plan, plan.variants[number]).model_copy(update={"run_id": run_id, "sweep": sweep_id}))
     for run in tries_of(client, run_id):
         if run.spec.sweep != sweep_id:
             raise FacejobError(f"run {run.id} belongs to another sweep. Give this one a --name.")
@@ -214,7 +206,7 @@ class _Driver:
                     cell.state = State("starting")
             self.client.observer.note("the cluster has the whole sweep, and goes on without this command.")
         if detach:
-            self.outcome.runs = [c.last and c.state and make_receipt(c.last, c.state) for c in cells]
+            self.outcome.runs = [make_receipt(c.last, c.state) if c.last and c.state else None for c in cells]
             return self.outcome
         waiting = SimpleQueue[_Cell]()
         for cell in sorted(cells, key=lambda cell: cell.needs_a_run):
@@ -255,9 +247,7 @@ class _Driver:
             state = follow(cell.last, logs=False)
             return make_receipt(cell.last, state)
         if not self.budget.reserve(already_running=live):
-            self.client.observer.note(
-                f"cell {cell.number + 1} was not started: its worst case would pass --max-cost."
-            )
+            self.client.observer.note(f"cell {cell.number + 1} was not started: its worst case would pass --max-cost.")
             return None
         cost = None
         try:

@@ -95,9 +95,11 @@ class Download:
             return None
         for _ in range(3):  # Bytes can also be damaged on their way here.
             try:
-                return self._write(entry, verified_blocks(self._records, entry))
+                self._write(entry, verified_blocks(self._records, entry))
+                return
             except NotFound:
-                return self._fetched.bad.append((entry, "is missing from the store"))
+                self._fetched.bad.append((entry, "is missing from the store"))
+                return
             except _WrongBytes:
                 pass
         self._fetched.bad.append((entry, "fails its SHA-256"))

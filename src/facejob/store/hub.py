@@ -79,9 +79,7 @@ class HubStore(Store):
     def list(self, prefix: str, after: str = "") -> Iterator[Listed]:
         def files() -> Iterable[Listed]:
             tree = self._api.list_bucket_tree(self.bucket, self._root + prefix, recursive=True)
-            return [
-                Listed(f.path.removeprefix(self._root), f.size) for f in tree if isinstance(f, BucketFile)
-            ]
+            return [Listed(f.path.removeprefix(self._root), f.size) for f in tree if isinstance(f, BucketFile)]
 
         with suppress(NotFound):
             found = self._retried(files)

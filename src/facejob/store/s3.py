@@ -109,9 +109,7 @@ class S3Store(Store):
             if "ETag" not in reply:
                 raise PassingError(f"{self.url} did not acknowledge a part of {key}")
             source.on_sent(len(data))
-            return {"PartNumber": number, "ETag": reply["ETag"]} | (
-                {"ChecksumCRC32": checksum} if checked else {}
-            )
+            return {"PartNumber": number, "ETag": reply["ETag"]} | ({"ChecksumCRC32": checksum} if checked else {})
 
         part_size = max(BLOCK, math.ceil(source.size / _MOST_PARTS))
         try:
@@ -121,9 +119,7 @@ class S3Store(Store):
             parts = list(in_order(send, enumerate(source.blocks(part_size), 1), workers))
             # If the reply is lost, the next try finds no upload. The check below settles what happened.
             with suppress(NotFound):
-                self._retried(
-                    "complete_multipart_upload", key, UploadId=upload, MultipartUpload={"Parts": parts}
-                )
+                self._retried("complete_multipart_upload", key, UploadId=upload, MultipartUpload={"Parts": parts})
         except BaseException:
             with suppress(ServiceError):
                 self.request("abort_multipart_upload", key, UploadId=upload)
@@ -138,16 +134,12 @@ class S3Store(Store):
             head = self._retried("head_object", key, ChecksumMode="ENABLED")
         except NotFound:
             return False
-        return bool(
-            head.get("ContentLength") == size and head.get("ChecksumCRC32", "").split("-")[0] == checksum
-        )
+        return bool(head.get("ContentLength") == size and head.get("ChecksumCRC32", "").split("-")[0] == checksum)
 
     def _read(self, key: str, start: int, length: int | None) -> Generator[bytes, None, None]:
         last = "" if length is None else start + length - 1
         try:
-            reply = self.request(
-                "get_object", key, **({"Range": f"bytes={start}-{last}"} if start or length else {})
-            )
+            reply = self.request("get_object", key, **({"Range": f"bytes={start}-{last}"} if start or length else {}))
         except Refused as error:
             if error.status == 416:
                 return
@@ -183,9 +175,7 @@ class S3Store(Store):
         root = self.address.prefix
         for wanted in prefix, *keys:
             with suppress(NotFound, Refused):
-                for upload in self._retried("list_multipart_uploads", Prefix=root + wanted).get(
-                    "Uploads", ()
-                ):
+                for upload in self._retried("list_multipart_uploads", Prefix=root + wanted).get("Uploads", ()):
                     key = upload["Key"].removeprefix(root)
                     with suppress(NotFound):
                         self._retried("abort_multipart_upload", key, UploadId=upload["UploadId"])

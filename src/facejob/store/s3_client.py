@@ -124,8 +124,7 @@ def translating(url: str, key: str | None) -> Iterator[None]:
         raise Refused(f"{message} {_NEXT_STEPS.get(code, '')}".strip(), status, code) from None
     except exceptions.NoCredentialsError:
         raise ServiceError(
-            f"there are no credentials for {url}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, "
-            "or AWS_PROFILE."
+            f"there are no credentials for {url}. Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AWS_PROFILE."
         ) from None
     except (
         exceptions.ConnectionError,

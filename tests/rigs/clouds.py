@@ -1,0 +1,237 @@
+"""Stand-ins for RunPod and Vast.ai, with their documented bad habits.
+
+If FACEJOB_TEST_SPECS names a folder with the providers' OpenAPI files, each request is checked against them.
+"""
+
+import json
+import os
+import re
+import threading
+from functools import cache
+from pathlib import Path
+from urllib.parse import parse_qsl, urlsplit
+
+import jsonschema
+import yaml
+
+from tests.rigs.machines import Machine
+from tests.rigs.processes import HttpServer
+
+ACCOUNT_KEY = "account-key-for-tests"
+
+
+@cache
+def _spec(name):
+    folder = os.environ.get("FACEJOB_TEST_SPECS")
+    return folder and yaml.load(Path(folder, name).read_text(), getattr(yaml, "CSafeLoader", yaml.SafeLoader))
+
+
+class Cloud(HttpServer):
+    """`trouble` lists what goes wrong with the next hosts that are asked for, one each:
+
+    no-capacity, lost-reply, failure-with-id, stuck, broken-gpu.
+    `habits` last: delete-500, delete-ignored, own-key-forbidden, own-delete-forbidden, stop-500, throttle.
+    """
+
+    def __init__(self, folder, engine=None):
+        super().__init__()
+        self.folder, self.engine = folder, engine
+        self.machines, self.requests, self.violations = [], [], []
+        self.trouble, self.habits, self.machine_env = [], set(), {}
+        self.on_destroy = lambda machine: None
+        self._lock = threading.Lock()
+
+    def billing(self):
+        return [m for m in self.machines if m.state in ("booting", "running") and m.name.startswith("facejob-")]
+
+    def existing(self):
+        return [machine for machine in self.machines if machine.state != "gone"]
+
+    def add_strangers(self, count):
+        for number in range(count):
+            self.machines.append(Machine(self.folder, f"somebody-elses-{number}", {}, "", []))
+
+    def close(self):
+        for machine in self.machines:
+            machine.on_destroy = lambda machine: None
+            machine.destroy()
+        super().close()
+
+    def handle(self, request):
+        url = urlsplit(request.path)
+        path, query, body = url.path.rstrip("/"), dict(parse_qsl(url.query)), json.loads(request.body or "null")
+        key = request.headers.get("Authorization", "").removeprefix("Bearer ")
+        own = next((machine for machine in self.machines if machine.key == key), None)
+        self.requests.append((request.command, path, "host" if own else "account"))
+        if "urllib" in request.headers.get("User-Agent", "") or (own and "own-key-forbidden" in self.habits):
+            return request.reply(403, {"detail": "forbidden"})
+        if key != ACCOUNT_KEY and not (own and (own.id in path or path == "/graphql")):
+            return request.reply(401, {"detail": "bad key"})
+        if "throttle" in self.habits and len(self.requests) % 4 == 1:
+            return request.reply(429, b"slow down", {"Retry-After": "0"})
+        self._check(request.command, path, query, body)
+        machine = next((machine for machine in self.existing() if machine.id in path.split("/")), None)
+        answer = self.route(request.command, path, query, body, machine, own)
+        return request.reply(*answer) if answer else request.reset()
+
+    def rent(self, name, env, image, command, login):
+        """The new machine, or None, and what goes wrong."""
+        with self._lock:
+            trouble = self.trouble.pop(0) if self.trouble else None
+        if trouble == "no-capacity":
+            return None, trouble
+        machine = Machine(self.folder, name, env, image, command, engine=self.engine, login=login)
+        machine.extra_env = dict(zip(self.variables, (machine.id, machine.key), strict=True)) | self.machine_env
+        machine.extra_env |= {"BROKEN_GPU": "1"} if trouble == "broken-gpu" else {}
+        machine.on_destroy = self.on_destroy
+        self.machines.append(machine)
+        if trouble not in ("stuck", "failure-with-id"):
+            machine.start()
+        return machine, trouble
+
+    def delete(self, machine, own):
+        if own and "own-delete-forbidden" in self.habits:
+            return 403
+        if not self.habits & {"delete-500", "delete-ignored"}:
+            machine.destroy()
+        return 500 if "delete-500" in self.habits else 200
+
+    def stop(self, machine):
+        if "stop-500" in self.habits:
+            return 500
+        machine.stop()
+        return 200
+
+    def _check(self, method, path, query, body):
+        if not (spec := _spec(self.spec_file)) or path == "/graphql":
+            return
+        matches = (v for template, v in spec["paths"].items() if re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", template), path))
+        operation = next((found[method.lower()] for found in matches if method.lower() in found), None)
+        if operation is None:
+            self.violations.append(f"{method} {path} is not in the spec")
+            return
+        named = {parameter.get("name") for parameter in operation.get("parameters", ())} | {"cursor"}
+        self.violations += [f"{path} has no parameter {name}" for name in query if name not in named]
+        if body is not None:
+            schema = operation["requestBody"]["content"]["application/json"]["schema"]
+            checked = {name: value for name, value in body.items() if name not in self.newer_than_the_spec}
+            validator = jsonschema.Draft202012Validator({**schema, "components": spec["components"]})
+            self.violations += [f"{path}: {error.message[:200]}" for error in validator.iter_errors(checked)]
+
+
+class RunPod(Cloud):
+    name, spec_file, variables = "runpod", "runpod-v2.openapi.json", ("RUNPOD_POD_ID", "RUNPOD_API_KEY")
+    newer_than_the_spec = ("entrypoint", "cmd")
+    gpus = (
+        ("NVIDIA A100 80GB PCIe", 80, 1.2, "LOW"),
+        ("NVIDIA A100-SXM4-80GB", 80, 1.4, "HIGH"),
+        ("NVIDIA A100-SXM4-40GB", 40, 9.0, "HIGH"),
+        ("NVIDIA H100 80GB HBM3", 80, 2.7, "NONE"),
+        ("NVIDIA GeForce RTX 4090", 24, 0.6, "HIGH"),
+    )
+
+    def __init__(self, folder, engine=None):
+        super().__init__(folder, engine)
+        self.registries = {}
+        self.env = {"RUNPOD_API_KEY": ACCOUNT_KEY, "FACEJOB_RUNPOD_URL": self.url, "FACEJOB_PROVIDER_POLL": "0.2s"}
+
+    def _pod(self, machine):
+        status = {"booting": "STARTING", "running": "RUNNING", "stopped": "EXITED", "gone": "TERMINATED"}
+        return {"id": machine.id, "name": machine.name, "status": status[machine.state], "env": machine.env}
+
+    def route(self, method, path, query, body, machine, own):
+        match method, path.split("/")[2:]:
+            case "GET", ["catalog", "gpus"]:
+                rows = [{"id": n, "memory": gb, "price": {"secure": p}, "availability": a} for n, gb, p, a in self.gpus]
+                return 200, {"gpus": rows}
+            case "GET", ["pods"]:
+                start, pods = int(query.get("cursor", 0)), self.existing()
+                paging = {"nextCursor": str(start + 2), "hasNextPage": start + 2 < len(pods)}
+                return 200, {"pods": [self._pod(pod) for pod in pods[start : start + 2]], "pagination": paging}
+            case "POST", ["pods"]:
+                login = self.registries.get(body.get("registry"))
+                machine, trouble = self.rent(body["name"], body["env"], body["image"], body["entrypoint"] + body["cmd"], login)
+                if not machine:
+                    return 400, {"title": "Bad Request", "status": 400, "detail": "no instances available"}
+                machine.request = body
+                return {"lost-reply": None, "failure-with-id": (500, {})}.get(trouble, (201, self._pod(machine)))
+            case "POST", ["registries"]:
+                self.registries[body["name"]] = body
+                return 201, {"id": body["name"]}
+            case "GET", ["registries"]:
+                return 200, {"registries": [{"id": name, "name": name} for name in self.registries]}
+            case "DELETE", ["registries", name]:
+                del self.registries[name]
+                return (204,)
+            case "GET", ["billing", "pods"]:
+                return 200, {"records": [{"podId": query["podId"], "totalAmount": 0.02}]}
+            case "POST", [] if "podTerminate" in body["query"]:
+                return self.delete(own, None), {}
+            case "POST", []:
+                return self.stop(own), {}
+            case _ if not machine:
+                return 404, {"detail": "pod not found"}
+            case "GET", _:
+                return 200, self._pod(machine)
+            case "PATCH", _:
+                machine.env = body["env"]
+                return 200, self._pod(machine)
+            case "POST", _ if body["action"] == "start":
+                machine.start()
+                return 200, self._pod(machine)
+            case "POST", _ if body["action"] == "stop":
+                return self.stop(machine), {}
+        return self.delete(machine, own), {}
+
+
+class Vast(Cloud):
+    name, spec_file, variables = "vast", "vast.openapi.yaml", ("CONTAINER_ID", "CONTAINER_API_KEY")
+    newer_than_the_spec = ("env",)
+    asks = ((1, "A100 PCIE", 1.1), (2, "A100 SXM4", 1.3), (3, "A100 SXM4", 9.0), (4, "RTX 4090", 0.4))
+
+    def __init__(self, folder, engine=None):
+        super().__init__(folder, engine)
+        self.env = {"VAST_API_KEY": ACCOUNT_KEY, "FACEJOB_VAST_URL": self.url, "FACEJOB_PROVIDER_POLL": "0.2s"}
+
+    def _instance(self, machine):
+        actual = {"booting": "loading", "running": "running"}.get(machine.state, "exited")
+        intended = "stopped" if machine.state == "stopped" else "running"
+        return {"id": int(machine.id), "label": machine.name, "actual_status": actual, "intended_status": intended}
+
+    def route(self, method, path, query, body, machine, own):
+        match method, path.split("/")[3:]:
+            case "POST", ["bundles"]:
+                assert body["datacenter"] == body["verified"] == {"eq": True}
+                terms = {"num_gpus": 1, "storage_cost": 0.15, "inet_up_cost": 0.01, "inet_down_cost": 0.01, "inet_down": 900}
+                memory = {"RTX 4090": 24564}
+                rows = [{"id": n, "gpu_name": g, "gpu_ram": memory.get(g, 81920), "dph_total": p} for n, g, p in self.asks]
+                return 200, {"offers": [row | terms for row in rows]}
+            case "PUT", ["asks", _]:
+                assert max(map(len, body["env"].values())) <= 256 and len(json.dumps(body["env"])) <= 32768
+                assert len("".join([body["onstart"], *body["args"]])) <= 4096
+                words = body.get("image_login", "").split()
+                login = {"username": words[1], "password": words[3]} if words else None
+                machine, trouble = self.rent(body["label"], body["env"], body["image"], [body["onstart"], *body["args"]], login)
+                if not machine:
+                    return 410, {"success": False, "error": "no_such_ask", "msg": "the offer is gone"}
+                reply = {"success": trouble != "failure-with-id", "new_contract": int(machine.id)}
+                return None if trouble == "lost-reply" else (200, reply)
+            case "GET", ["instances"]:
+                start, every = int(query.get("after_token", 0)), self.existing()
+                token = str(start + 2) if start + 2 < len(every) else None
+                return 200, {"instances": [self._instance(m) for m in every[start : start + 2]], "next_token": token}
+            case "GET", ["charges"]:
+                assert "day" in json.loads(query["select_filters"])
+                return 200, {"results": [{"source": f"instance-{m.id}", "amount": 0.02} for m in self.machines]}
+            case "GET", _:
+                return 200, {"instances": machine and self._instance(machine)}
+            case _ if not machine:
+                return 404, {"success": False, "error": "no_such_instance"}
+            case "PUT", _:
+                machine.name = body.get("label", machine.name)
+                if body.get("state") == "running":
+                    machine.start()
+                status = self.stop(machine) if body.get("state") == "stopped" else 200
+                return status, {"success": status == 200}
+        status = self.delete(machine, own)
+        return status, {"success": status == 200}
