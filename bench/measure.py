@@ -74,8 +74,6 @@ def run_module(
             "FACEJOB_SCRATCH": scratch,
             "PYTHONPATH": str(ROOT),
         }
-        subprocess.run(
-            [sys.executable, "-m", module, *args], cwd=work, env=env, stdout=sys.stderr, check=True
-        )
+        subprocess.run([sys.executable, "-m", module, *args], cwd=work, env=env, stdout=sys.stderr, check=True)
         metrics: dict[str, Any] = json.loads(Path(work, "metrics.json").read_text())
         return metrics

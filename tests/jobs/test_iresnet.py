@@ -26,6 +26,7 @@ def test_iresnet50_has_the_published_entries():
     ("name", "save"),
     [
         ("w.safetensors", save_file),
+        ("weights", save_file),
         ("w.pth", torch.save),
         ("w.pt", lambda state, path: torch.save({"state_dict": state, "epoch": 3}, path)),
         ("w.bin", lambda state, path: torch.save({f"module.{k}": v for k, v in state.items()}, path)),
@@ -43,7 +44,7 @@ def test_saved_weights_give_the_same_embeddings(tmp_path, name, save):
     [
         (lambda state: state.pop("fc.bias"), r"1 missing \(first: fc.bias\)"),
         (lambda state: state.update(extra=torch.ones(1)), "1 unexpected"),
-        (lambda state: state.update(tiny(width=8).state_dict()), "wrong shape"),
+        (lambda state: state.update(tiny(width=8).state_dict()), "another shape"),
         (lambda state: state["fc.bias"].fill_(torch.nan), "not finite"),
     ],
 )

@@ -164,7 +164,9 @@ def test_a_host_that_cannot_delete_itself_at_least_stops(user, cloud):
 
 
 def test_a_restarted_container_saves_and_does_not_train_again(user, cloud):
-    user.script("open(os.environ['SIGNALS'] + '/starts', 'a').write('x'); write('model.pt', b'w'); tell('ready'); time.sleep(100)")
+    user.script(
+        "open(os.environ['SIGNALS'] + '/starts', 'a').write('x'); write('model.pt', b'w'); tell('ready'); time.sleep(100)"
+    )
     process = user.start(*RUN)
     user.wait_for("ready")
     ours(cloud)[0].crash()
@@ -213,7 +215,11 @@ def test_the_host_enforces_max_cost_by_itself(user, cloud):
     user(*RUN, "--detach", "--hold", "0", "--max-cost", str(1.2062 * (60 + 300 + 188) / 3600))
     until(lambda: not cloud.billing())
     receipt = user.json("runs", "wait", "last", expect=1)
-    assert receipt["status"] == "timed_out" and "stay under $0.18" in receipt["reason"] and user.files() == {"last.pt": b"w"}
+    assert (
+        receipt["status"] == "timed_out"
+        and "stay under $0.18" in receipt["reason"]
+        and user.files() == {"last.pt": b"w"}
+    )
 
 
 def test_retries_rent_a_new_host_and_count_the_old_one(user, cloud):
@@ -256,7 +262,10 @@ def test_gpus_doctor_and_the_cheapest_provider(user, minio, prefix, tmp_path):
         user.env |= vast.env
         assert "rtx4090" in user("gpus").stdout and "rtx4090" not in user("gpus", "--gpu", "40gb").stdout
         quote = user.json("run", "face_or_not", "--gpu", "a100", "--dry-run")["quote"]
-        assert quote["offers"][0]["listed_on"] is None and {offer["provider"] for offer in quote["offers"]} == {"runpod", "vast"}
+        assert quote["offers"][0]["listed_on"] is None and {offer["provider"] for offer in quote["offers"]} == {
+            "runpod",
+            "vast",
+        }
         assert {check["name"]: check["outcome"] for check in user.json("doctor")}["credentials for hosts"] == "ok"
         assert not runpod.machines and not vast.machines
 

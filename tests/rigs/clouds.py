@@ -105,12 +105,16 @@ class Cloud(HttpServer):
     def _check(self, method, path, query, body):
         if not (spec := _spec(self.spec_file)) or path == "/graphql":
             return
-        matches = (v for template, v in spec["paths"].items() if re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", template), path))
+        matches = (
+            v for template, v in spec["paths"].items() if re.fullmatch(re.sub(r"\{\w+\}", "[^/]+", template), path)
+        )
         operation = next((found[method.lower()] for found in matches if method.lower() in found), None)
         if operation is None:
             self.violations.append(f"{method} {path} is not in the spec")
             return
-        named = {parameter.get("name") for parameter in operation.get("parameters", ())} | {"cursor"}
+        shared = spec["components"].get("parameters", {})
+        listed = (shared.get(p.get("$ref", "").rpartition("/")[2], p) for p in operation.get("parameters", ()))
+        named = {parameter["name"] for parameter in listed} | {"cursor"}
         self.violations += [f"{path} has no parameter {name}" for name in query if name not in named]
         if body is not None:
             schema = operation["requestBody"]["content"]["application/json"]["schema"]
@@ -150,7 +154,9 @@ class RunPod(Cloud):
                 return 200, {"pods": [self._pod(pod) for pod in pods[start : start + 2]], "pagination": paging}
             case "POST", ["pods"]:
                 login = self.registries.get(body.get("registry"))
-                machine, trouble = self.rent(body["name"], body["env"], body["image"], body["entrypoint"] + body["cmd"], login)
+                machine, trouble = self.rent(
+                    body["name"], body["env"], body["image"], body["entrypoint"] + body["cmd"], login
+                )
                 if not machine:
                     return 400, {"title": "Bad Request", "status": 400, "detail": "no instances available"}
                 machine.request = body
@@ -202,16 +208,26 @@ class Vast(Cloud):
         match method, path.split("/")[3:]:
             case "POST", ["bundles"]:
                 assert body["datacenter"] == body["verified"] == {"eq": True}
-                terms = {"num_gpus": 1, "storage_cost": 0.15, "inet_up_cost": 0.01, "inet_down_cost": 0.01, "inet_down": 900}
+                terms = {
+                    "num_gpus": 1,
+                    "storage_cost": 0.15,
+                    "inet_up_cost": 0.01,
+                    "inet_down_cost": 0.01,
+                    "inet_down": 900,
+                }
                 memory = {"RTX 4090": 24564}
-                rows = [{"id": n, "gpu_name": g, "gpu_ram": memory.get(g, 81920), "dph_total": p} for n, g, p in self.asks]
+                rows = [
+                    {"id": n, "gpu_name": g, "gpu_ram": memory.get(g, 81920), "dph_total": p} for n, g, p in self.asks
+                ]
                 return 200, {"offers": [row | terms for row in rows]}
             case "PUT", ["asks", _]:
                 assert max(map(len, body["env"].values())) <= 256 and len(json.dumps(body["env"])) <= 32768
                 assert len("".join([body["onstart"], *body["args"]])) <= 4096
                 words = body.get("image_login", "").split()
                 login = {"username": words[1], "password": words[3]} if words else None
-                machine, trouble = self.rent(body["label"], body["env"], body["image"], [body["onstart"], *body["args"]], login)
+                machine, trouble = self.rent(
+                    body["label"], body["env"], body["image"], [body["onstart"], *body["args"]], login
+                )
                 if not machine:
                     return 410, {"success": False, "error": "no_such_ask", "msg": "the offer is gone"}
                 reply = {"success": trouble != "failure-with-id", "new_contract": int(machine.id)}

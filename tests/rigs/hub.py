@@ -79,7 +79,9 @@ class Hub(HttpServer):
             name = f"{asked['organization']}/{asked['name']}"
             self.repos.setdefault(name, Repo(asked.get("visibility") == "private"))
             return request.reply(200, {"url": f"{self.url}/{name}"})
-        found = re.fullmatch(r"(?:/api/models|/api/datasets|/datasets)?/([^/]+/[^/]+?)(?:\.git)?(?:/([^/]+)/?(.*))?", path)
+        found = re.fullmatch(
+            r"(?:/api/models|/api/datasets|/datasets)?/([^/]+/[^/]+?)(?:\.git)?(?:/([^/]+)/?(.*))?", path
+        )
         if not found or found[1] not in self.repos:
             return request.reply(404, {"error": "Not found"}, {"X-Error-Code": "RepoNotFound"})
         return request.reply(*self._repo(request, found[1], found[2], unquote(found[3] or "")))
@@ -113,7 +115,9 @@ class Hub(HttpServer):
             case "info":
                 objects = json.loads(request.body)["objects"]
                 actions = {"actions": {"upload": {"href": f"{self.url}/upload/file"}}}
-                return 200, {"objects": [item | ({} if item["oid"] in self.large_files else actions) for item in objects]}
+                return 200, {
+                    "objects": [item | ({} if item["oid"] in self.large_files else actions) for item in objects]
+                }
         return self._commit(request, name, repo)
 
     def _mode(self, repo, file):
@@ -142,14 +146,22 @@ class Hub(HttpServer):
             return 404, {"error": "Not found"}, {"X-Error-Code": "RepoNotFound"}
         match verb:
             case "":
-                return 200, {"id": name, "private": bucket.private, "createdAt": "2027-01-01T00:00:00.000Z", "size": 0, "totalFiles": 0}
+                return 200, {
+                    "id": name,
+                    "private": bucket.private,
+                    "createdAt": "2027-01-01T00:00:00.000Z",
+                    "size": 0,
+                    "totalFiles": 0,
+                }
             case "xet-write-token":
                 access = {"casUrl": f"local://{self.folder}/xet", "accessToken": "none", "exp": int(time.time()) + 3600}
                 names = ("X-Xet-Cas-Url", "X-Xet-Access-Token", "X-Xet-Token-Expiration")
                 return 200, access, dict(zip(names, access.values(), strict=True))
             case "tree":
                 files = [(path, data) for path, data in list(bucket.files.items()) if path.startswith(rest)]
-                return 200, [{"type": "file", "path": path, "size": len(data), "xetHash": "0" * 64} for path, data in files]
+                return 200, [
+                    {"type": "file", "path": path, "size": len(data), "xetHash": "0" * 64} for path, data in files
+                ]
             case "batch":
                 for change in map(json.loads, request.body.splitlines()):
                     if change["type"] == "addFile":
@@ -189,7 +201,9 @@ class Hub(HttpServer):
             job = json.loads(request.body)
             assert not job["environment"] and job["timeoutSeconds"]
             name, image = job["labels"]["name"], job["dockerImage"]
-            machine = Machine(self.folder, name, job["secrets"], image, job["command"], engine=self.engine, restarts=False)
+            machine = Machine(
+                self.folder, name, job["secrets"], image, job["command"], engine=self.engine, restarts=False
+            )
             machine.request, machine.extra_env = job, self.machine_env
             self.machines.append(machine)
             machine.start()

@@ -11,7 +11,9 @@ from contextlib import suppress
 
 from facejob.records.launch import Launch
 
-NVIDIA_SMI = '#!/bin/sh\n[ -z "$BROKEN_GPU" ] || { echo "driver is too old" >&2; exit 1; }\necho "Stand-in GPU, 0, 100"\n'
+NVIDIA_SMI = (
+    '#!/bin/sh\n[ -z "$BROKEN_GPU" ] || { echo "driver is too old" >&2; exit 1; }\necho "Stand-in GPU, 0, 100"\n'
+)
 
 
 class Machine:

@@ -83,7 +83,9 @@ def minio(folder, tls=False):
 def seaweedfs(folder):
     identity = {"name": "test", "credentials": [{"accessKey": KEY_ID, "secretKey": SECRET}], "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    ports = {f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")}
+    ports = {
+        f"{part}.port{kind}": free_port() for part in ("master", "volume", "filer", "s3") for kind in ("", ".grpc")
+    }
     options = {"dir": folder, "ip": "127.0.0.1", "ip.bind": "127.0.0.1", "s3.config": folder / "s3.json", **ports}
     options |= {"master.volumeSizeLimitMB": 256, "volume.max": 20, "master.telemetry": "false", "s3.port.iceberg": 0}
     command = [program("weed"), "server", "-s3", *(f"-{name}={value}" for name, value in options.items())]

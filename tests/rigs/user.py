@@ -75,7 +75,9 @@ class User:
 
     def finish(self, process, expect=0, stdin=""):
         out, err = (text.decode() for text in process.communicate(stdin.encode() or None, timeout=280))
-        assert expect is None or process.returncode == expect, f"exit {process.returncode}\n{out[-3000:]}\n{err[-3000:]}"
+        assert expect is None or process.returncode == expect, (
+            f"exit {process.returncode}\n{out[-3000:]}\n{err[-3000:]}"
+        )
         assert "/facejob/cli/" not in err, err
         return subprocess.CompletedProcess(process.args, process.returncode, out, err)
 

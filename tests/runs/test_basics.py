@@ -13,7 +13,9 @@ from tests.rigs.engine import containers_of
 def test_a_script_runs_and_its_files_come_back_on_another_machine(user, on, s3, prefix, request):
     user.env["FACEJOB_STORE"] = s3.url(prefix)
     user.write("data/rows.txt", "1 2 3")
-    user.write("train.py", """
+    user.write(
+        "train.py",
+        """
         import json, os
         print("training with", json.loads(os.environ["FACEJOB_PARAMS"]), open("data/rows.txt").read())
         open(os.environ["FACEJOB_SCRATCH"] + "/temporary", "w").write("x")
@@ -21,21 +23,49 @@ def test_a_script_runs_and_its_files_come_back_on_another_machine(user, on, s3, 
         for name in "out/model.pt", "out/__pycache__/a.pyc", ".env", "debug.tmp":
             open(name, "w").write(os.environ["FACEJOB_RUN_ID"])
         json.dump({"accuracy": 0.5}, open("metrics.json", "w"))
-    """)
-    done = user("run", "train.py", "-p", "lr=1e-3", "--input", "data=data", "--output", "out/*.pt", "--exclude", "*.tmp", "--json")
+    """,
+    )
+    done = user(
+        "run",
+        "train.py",
+        "-p",
+        "lr=1e-3",
+        "--input",
+        "data=data",
+        "--output",
+        "out/*.pt",
+        "--exclude",
+        "*.tmp",
+        "--json",
+    )
     receipt = json.loads(done.stdout)
     run_id = receipt["run_id"]
     assert "training with {'lr': 0.001} 1 2 3" in done.stderr
-    assert [receipt[key] for key in ("status", "exit_code", "teardown", "metrics")] == ["succeeded", 0, "confirmed", {"accuracy": 0.5}]
-    assert {file["path"]: file["sha256"] for file in receipt["artifacts"]}["out/model.pt"] == hashlib.sha256(run_id.encode()).hexdigest()
-    assert receipt["inputs"][0]["digest"] and receipt["packages"]["python"] and bool(receipt["image_digest"]) == (on == "docker")
+    assert [receipt[key] for key in ("status", "exit_code", "teardown", "metrics")] == [
+        "succeeded",
+        0,
+        "confirmed",
+        {"accuracy": 0.5},
+    ]
+    assert {file["path"]: file["sha256"] for file in receipt["artifacts"]}["out/model.pt"] == hashlib.sha256(
+        run_id.encode()
+    ).hexdigest()
+    assert (
+        receipt["inputs"][0]["digest"]
+        and receipt["packages"]["python"]
+        and bool(receipt["image_digest"]) == (on == "docker")
+    )
     other = user.elsewhere()
     assert other.files(run_id[:4]) == {"out/model.pt": run_id.encode(), "metrics.json": b'{"accuracy": 0.5}'}
     assert other("logs", "last").stdout == "training with {'lr': 0.001} 1 2 3\n"
     assert other.json("runs", "receipt", run_id) == receipt
     assert not user.processes() and not list((user.home / "hosts").iterdir())
     assert on == "local" or not containers_of(request.getfixturevalue("engine"), run_id)
-    assert all(json.loads(s3.read(key))["format"] == 1 for key in s3.keys(prefix) if key.endswith(".json") and "/files/" not in key)
+    assert all(
+        json.loads(s3.read(key))["format"] == 1
+        for key in s3.keys(prefix)
+        if key.endswith(".json") and "/files/" not in key
+    )
 
 
 @pytest.mark.parametrize(
@@ -116,7 +146,14 @@ def test_an_error_is_one_json_document_too(user):
 
 def test_a_dry_run_needs_no_account_and_touches_nothing(user):
     shown = user("run", "face_or_not", "--gpu", "a100", "--dry-run").stdout
-    for expected in "list price of 2026-08", "worst", "model.safetensors", "test_accuracy>=0.95", "RUNPOD_API_KEY", "training.py":
+    for expected in (
+        "list price of 2026-08",
+        "worst",
+        "model.safetensors",
+        "test_accuracy>=0.95",
+        "RUNPOD_API_KEY",
+        "training.py",
+    ):
         assert expected in shown
     plan = user.json("run", "face_or_not", "--gpu", "a100", "--dry-run", "--retries", "1")
     assert plan["quote"]["worst_case_usd"] == pytest.approx(2 * 2.5 * (15 + 30 + 6 + 10) / 60)
@@ -145,7 +182,19 @@ def test_detach_wait_and_remove(user):
 
 
 def test_any_file_name_makes_the_round_trip(user, s3, prefix):
-    names = [b"a b", b"-rf", b"new\nline", b"\xff\xfe", "é🙂".encode(), b"%2F?#&", b"\x1b[2J", b"x" * 255, b"back\\slash", b" ", b"..a"]
+    names = [
+        b"a b",
+        b"-rf",
+        b"new\nline",
+        b"\xff\xfe",
+        "é🙂".encode(),
+        b"%2F?#&",
+        b"\x1b[2J",
+        b"x" * 255,
+        b"back\\slash",
+        b" ",
+        b"..a",
+    ]
     for extra in 0, 20:  # Plain objects, then a pack.
         every = [*names, *(b"n%d" % number for number in range(extra))]
         user.script(f"for name in {every!r}: write(name, name)")

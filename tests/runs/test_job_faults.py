@@ -23,7 +23,10 @@ def test_a_torn_checkpoint_never_replaces_a_whole_one(user, on):
     user.script(TORN)
     receipt = user.json("run", "train.py", expect=1)
     assert "SIGKILL" in receipt["reason"] and "suspect" in receipt["notes"][0]
-    assert [(file["version"], file["complete"]) for file in user.json("artifacts", "list", "last")] == [(1, True), (2, False)]
+    assert [(file["version"], file["complete"]) for file in user.json("artifacts", "list", "last")] == [
+        (1, True),
+        (2, False),
+    ]
     assert user.files() == {"last.pt": b"A" * 3000}
     assert user.files("last", "--version", "2") == {"last.pt": b"B" * 1000}
     user.script("assert open('last.pt').read() == 'A' * 3000")
@@ -154,14 +157,20 @@ def test_odd_logs_are_kept_whole(user, s3, prefix):
     user.script(f"sys.stdout.buffer.write({odd!r}); sys.stdout.buffer.write(b'x' * 100_000_000)")
     assert user.start("run", "train.py", "--store", s3.url(prefix), stdout=subprocess.DEVNULL).wait() == 0
     assert user.start("logs", "last", "--raw").communicate()[0] == odd + b"x" * 100_000_000
-    assert user.start("logs", "last").stdout.read(100).startswith("\ufffd\ufffd not text\n10%\r20%\rred]0;title\n".encode())
+    assert (
+        user.start("logs", "last")
+        .stdout.read(100)
+        .startswith("\ufffd\ufffd not text\n10%\r20%\rred]0;title\n".encode())
+    )
 
 
 def test_following_from_another_machine_through_a_flaky_store(user, proxy):
     user.script("for n in range(40): print(n, end=' ', flush=True); time.sleep(0.1)")
     user("run", "train.py", "--detach")
     turns = iter(range(10**6))
-    proxy.rule = lambda request: ("lost-reply", None, None, "503", None)[next(turns) % 5] if "logs" in request.path else None
+    proxy.rule = lambda request: (
+        ("lost-reply", None, None, "503", None)[next(turns) % 5] if "logs" in request.path else None
+    )
     assert user.elsewhere()("logs", "last", "-f").stdout.split("facejob:")[0].split()[:5] == list("01234")
     lines = [line for line in user("logs", "last", "-f").stdout.splitlines() if not line.startswith("facejob:")]
     assert " ".join(lines).split() == [str(n) for n in range(40)]

@@ -175,7 +175,9 @@ def test_teardown_waits_for_a_slow_upload(user, proxy, stop):
     assert user.files()["model.pt"] == EXPECTED
 
 
-@pytest.mark.parametrize(("ending", "code"), [("", 0), ("sys.exit(1)", 1), ("sys.exit(42)", 42), ("os.kill(os.getpid(), 9)", 137)])
+@pytest.mark.parametrize(
+    ("ending", "code"), [("", 0), ("sys.exit(1)", 1), ("sys.exit(42)", 42), ("os.kill(os.getpid(), 9)", 137)]
+)
 def test_exit_status_with_and_without_a_working_store(user, proxy, ending, code):
     user.script(f"write('model.pt', b'w')\n{ending}")
     receipt = user.json("run", "train.py", expect=min(code, 1))
@@ -199,7 +201,9 @@ def test_an_absent_store_never_blocks_the_job(user, proxy):
 
 
 def test_the_last_complete_version_survives_an_outage_and_a_kill(user, proxy):
-    ending = "time.sleep(1.5); file = open('model.pt', 'wb'); file.write(b'torn'); file.flush(); os.kill(os.getpid(), 9)"
+    ending = (
+        "time.sleep(1.5); file = open('model.pt', 'wb'); file.write(b'torn'); file.flush(); os.kill(os.getpid(), 9)"
+    )
     process = start_until_training(user, "--hold", "0", ending=ending)
     proxy.always("refuse")
     user.tell("go")
@@ -213,7 +217,11 @@ def test_an_agent_killed_mid_upload_is_replaced_and_leaves_no_parts(user, proxy,
     proxy.rule = lambda request: "hang" if is_data_upload(request) else None
     process = start_until_training(user)
     user.tell("go")
-    until(lambda: any(fault == "hang" for *_, fault in proxy.requests) and user.json("runs", "list")[0]["status"] == "saving")
+    until(
+        lambda: (
+            any(fault == "hang" for *_, fault in proxy.requests) and user.json("runs", "list")[0]["status"] == "saving"
+        )
+    )
     abandoned = next(path for _, path, fault in proxy.requests if fault).partition("?")[0].removeprefix(f"/{BUCKET}/")
     user.agent().kill()
     proxy.always(None)

@@ -32,7 +32,9 @@ def backend(request, tmp_path_factory):
             patch.setenv("PATH", env["PATH"])
             url = f"{host}{folder}/a store"
         else:
-            server = stack.enter_context(s3.minio(folder, tls=True) if kind == "minio-tls" else getattr(s3, kind)(folder))
+            server = stack.enter_context(
+                s3.minio(folder, tls=True) if kind == "minio-tls" else getattr(s3, kind)(folder)
+            )
             if server.certificate:
                 patch.setenv("AWS_CA_BUNDLE", server.certificate)
             url = server.url("some/prefix")

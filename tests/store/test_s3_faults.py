@@ -72,7 +72,9 @@ def test_a_failed_part_is_resent_alone(minio, faulty, prefix):
 def test_a_lost_reply_to_the_completion_is_settled_by_looking(minio, faulty, prefix):
     store = probed(minio, faulty, prefix)
     faults = iter(["lost-reply"])
-    faulty.rule = lambda request: next(faults, None) if request.command == "POST" and "uploadId" in request.path else None
+    faulty.rule = lambda request: (
+        next(faults, None) if request.command == "POST" and "uploadId" in request.path else None
+    )
     store.upload("files/a", Source.of(LARGE))
     assert minio.read(f"{prefix}/files/a") == LARGE
 

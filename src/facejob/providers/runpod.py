@@ -23,6 +23,7 @@ from facejob.records.hosts import Offer
 from facejob.records.launch import Call, Controls
 from facejob.store.http import JsonApi, Rejected
 from facejob.store.protocol import NotFound
+from facejob.store.retry import PassingError
 
 _IMAGE_DISK_GB = 25
 _RUNNING_USD_PER_GB_MONTH, _STOPPED_USD_PER_GB_MONTH = 0.10, 0.20
@@ -127,7 +128,7 @@ class RunPodProvider(Provider):
         return super().find(run_id)
 
     def park(self, host: Host) -> None:
-        self._api.call("POST", f"{_path(host.id)}/action", {"action": "stop"})
+        self._api.call_once("POST", f"{_path(host.id)}/action", {"action": "stop"})
 
     def wake(self, host: Host, request: HostRequest) -> None:
         self._api.call("PATCH", _path(host.id), {"env": request.launch.to_env()})
@@ -136,9 +137,9 @@ class RunPodProvider(Provider):
     def destroy(self, host: Host) -> None:
         with suppress(NotFound):
             try:
-                self._api.call("DELETE", _path(host.id))
-            except Rejected:
-                self._api.call("POST", f"{_path(host.id)}/action", {"action": "terminate"})
+                self._api.call_once("DELETE", _path(host.id))
+            except (Rejected, PassingError):
+                self._api.call_once("POST", f"{_path(host.id)}/action", {"action": "terminate"})
 
     def forget(self, run_id: str) -> None:
         for entry in self._api.call("GET", "/registries")["registries"]:

@@ -45,7 +45,7 @@ class VastProvider(Provider):
         search = {
             "type": "ondemand",
             "limit": 1000,
-            "order": [["dph_total", "asc"]],
+            "order": [["dph_total", "asc"], ["reliability2", "desc"]],
             "allocated_storage": disk,
             **{name: {"eq": True} for name in ("verified", "datacenter", "rentable")},
             "cpu_arch": {"eq": "amd64"},
@@ -168,7 +168,7 @@ class VastProvider(Provider):
 
     def destroy(self, host: Host) -> None:
         with suppress(NotFound):
-            self._api.call("DELETE", _path(host.id))
+            self._api.call_once("DELETE", _path(host.id))
 
     def billed(self, host_id: str, since: float) -> float | None:
         days = {"day": {"gte": int(since) - 86400, "lte": int(time.time()) + 86400}}

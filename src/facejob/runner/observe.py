@@ -93,6 +93,8 @@ def _unfinished(run: Run, state: State, *, gone: bool, busy: bool, store_answers
     if busy:
         state.status = "saving" if state.status == "held" else state.status
         return
+    if host and attempt:
+        attempt.host_id = attempt.host_id or host.id
     if host and not started and store_answers and _missed_its_start(run, host, heartbeat):
         gone = abandon(run, host)
         if gone and attempt:

@@ -21,9 +21,7 @@ def to_float(pixels: Tensor) -> Tensor:
     return pixels.permute(0, 3, 1, 2).to(torch.float32, memory_format=torch.contiguous_format).div_(255)
 
 
-def normalize(
-    images: Tensor, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD
-) -> Tensor:
+def normalize(images: Tensor, mean: Sequence[float] = IMAGENET_MEAN, std: Sequence[float] = IMAGENET_STD) -> Tensor:
     """The last step: its result is channels-last."""
     centred = images - _per_channel(tuple(mean), images.device)
     centred.div_(_per_channel(tuple(std), images.device))
@@ -50,9 +48,7 @@ def random_boxes(aspects: Tensor, area: tuple[float, float], ratio: tuple[float,
     return torch.cat([(1 - sides) * torch.where(fits[:, None], torch.rand_like(sides), 0.5), sides], dim=1)
 
 
-def resized_crop(
-    images: Tensor, boxes: Tensor, size: tuple[int, int], flipped: Tensor | None = None
-) -> Tensor:
+def resized_crop(images: Tensor, boxes: Tensor, size: tuple[int, int], flipped: Tensor | None = None) -> Tensor:
     """Resample each box to `size` (height, width) as Pillow's antialiased bilinear filter does.
 
     It is two matrix products: under bf16 autocast they are four times faster, and good to about 1/255.
@@ -96,9 +92,7 @@ def color_jitter_(images: Tensor, *, brightness: float, contrast: float, saturat
     return images
 
 
-def _resampling_weights(
-    start: Tensor, extent: Tensor, source: int, target: int, flipped: Tensor | None
-) -> Tensor:
+def _resampling_weights(start: Tensor, extent: Tensor, source: int, target: int, flipped: Tensor | None) -> Tensor:
     """(N, target, source): along one axis, how much each source pixel gives to each target pixel."""
     steps = (torch.arange(target, device=start.device) + 0.5) / target
     if flipped is not None:

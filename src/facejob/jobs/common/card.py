@@ -56,9 +56,7 @@ def render_card(card: ModelCard) -> str:
         "> **Sample run.** It shows that the job works. Its figures are not results." if card.sample else "",
         card.summary,
         "## Results",
-        _table(
-            "Metric", {name: f"{v:.4f}" if isinstance(v, float) else v for name, v in card.metrics.items()}
-        ),
+        _table("Metric", {name: f"{v:.4f}" if isinstance(v, float) else v for name, v in card.metrics.items()}),
         *(f"![{name}]({name})" for name in card.figures),
         "## Use",
         f"```python\n{card.snippet.strip()}\n```",

@@ -9,6 +9,7 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
+from facejob.jobs.common.checkpoint import load_weights
 from facejob.jobs.definition import JobError
 
 IRESNET50_DEPTHS = (3, 4, 14, 3)
@@ -33,9 +34,7 @@ class Block(nn.Module):
         self.bn3 = _norm_after_conv(width, folded)
         self.downsample: nn.Module = nn.Identity()
         if stride != 1:
-            self.downsample = nn.Sequential(
-                _conv(inputs, width, 1, stride, folded), _norm_after_conv(width, folded)
-            )
+            self.downsample = nn.Sequential(_conv(inputs, width, 1, stride, folded), _norm_after_conv(width, folded))
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.prelu(self.bn2(self.conv1(self.bn1(x))))
@@ -85,10 +84,16 @@ class IResNet(nn.Module):
         return embeddings
 
 
+def is_safetensors(path: Path) -> bool:
+    """By content, since a staged input may have lost its extension: a length, then a JSON header."""
+    with path.open("rb") as file:
+        return file.read(9)[8:] == b"{"
+
+
 def read_state_dict(path: Path) -> dict[str, Tensor]:
     """Read safetensors, or a PyTorch state dict without running any code in it."""
     try:
-        if path.suffix.lower() == ".safetensors":
+        if is_safetensors(path):
             state = load_file(path)
         else:
             state = torch.load(path, map_location="cpu", weights_only=True)
@@ -107,21 +112,6 @@ def read_state_dict(path: Path) -> dict[str, Tensor]:
 
 def load_strictly(model: nn.Module, state: Mapping[str, Tensor], source: str) -> None:
     """Load every entry, or raise JobError and leave the model as it was."""
-    expected = model.state_dict()
-    faults = {
-        "missing": [key for key in expected if key not in state],
-        "unexpected": [key for key in state if key not in expected],
-        "of the wrong shape": [
-            f"{key} is {tuple(state[key].shape)}, not {tuple(value.shape)}"
-            for key, value in expected.items()
-            if key in state and state[key].shape != value.shape
-        ],
-        "not finite": [key for key, value in state.items() if not value.isfinite().all()],
-    }
-    found = [f"{len(keys)} {fault} (first: {keys[0]})" for fault, keys in faults.items() if keys]
-    if found:
-        raise JobError(
-            f"{source} doesn't fit this model's {len(expected)} entries: {'; '.join(found)}. "
-            "Give weights saved from the same architecture."
-        )
-    model.load_state_dict(state)
+    if broken := [key for key, value in state.items() if not value.isfinite().all()]:
+        raise JobError(f"{source} holds values that are not finite (first: {broken[0]}). Give other weights.")
+    load_weights(model, state, source)

@@ -14,9 +14,7 @@ IMAGE_SUFFIXES = frozenset(
 def _visible_entries(folder: Path) -> list[os.DirEntry[str]]:
     try:
         with os.scandir(folder) as entries:
-            visible = [
-                e for e in entries if not e.name.startswith(".") and e.name not in ("__MACOSX", "@eaDir")
-            ]
+            visible = [e for e in entries if not e.name.startswith(".") and e.name not in ("__MACOSX", "@eaDir")]
     except OSError as error:
         raise JobError(f"can't list the folder {folder}: {error.strerror}. Check the input's path.") from None
     return sorted(visible, key=lambda entry: entry.name)
@@ -34,9 +32,7 @@ def list_images(folder: Path, *, recursive: bool = True) -> list[Path]:
         if not entry.is_dir():
             if os.path.splitext(entry.name)[1].lower() in IMAGE_SUFFIXES:
                 found.append(folder / entry.name)
-        elif recursive and not (
-            entry.is_symlink() and folder.resolve().is_relative_to(Path(entry).resolve())
-        ):
+        elif recursive and not (entry.is_symlink() and folder.resolve().is_relative_to(Path(entry).resolve())):
             found += list_images(folder / entry.name)
     return found
 

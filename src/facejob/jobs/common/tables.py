@@ -72,9 +72,7 @@ def _rows(path: Path, header: list[str], lines: Iterable[tuple[int, list[str]]])
     return rows
 
 
-def write_csv(
-    path: Path | str, rows: Sequence[Mapping[str, object]], columns: Sequence[str] | None = None
-) -> None:
+def write_csv(path: Path | str, rows: Sequence[Mapping[str, object]], columns: Sequence[str] | None = None) -> None:
     """Floats round-trip and None is an empty cell. `columns` defaults to every key, as first seen."""
     if columns is None:
         columns = list(dict.fromkeys(name for row in rows for name in row))

@@ -59,9 +59,7 @@ def check_examples(examples: Sequence[Example]) -> None:
     if len(unsplit) == len(examples):
         _check_enough_to_split(examples)
     elif unsplit:
-        raise JobError(
-            f"{unsplit[0].name} is in no split, but other images are. Give every image a split, or none."
-        )
+        raise JobError(f"{unsplit[0].name} is in no split, but other images are. Give every image a split, or none.")
     else:
         _check_balance(examples)
 

@@ -41,9 +41,7 @@ def download_weights() -> Path:
 
 
 def explaining_dataset_failure() -> AbstractContextManager[None]:
-    return _explaining(
-        f"the data set {DATASET}", "use your own images with --input data=DIR, or try --preset sample"
-    )
+    return _explaining(f"the data set {DATASET}", "use your own images with --input data=DIR, or try --preset sample")
 
 
 def _explaining_weights_failure() -> AbstractContextManager[None]:
@@ -60,6 +58,4 @@ def _explaining(what: str, alternatives: str) -> Iterator[None]:
         status = getattr(getattr(error, "response", None), "status_code", None)
         cause = f"HTTP {status}" if status else str(error).partition("\n")[0][:200] or type(error).__name__
         remedy = "Check the network and HF_TOKEN" if status in (401, 403) else "Check the network"
-        raise JobError(
-            f"can't get {what} from the Hugging Face Hub ({cause}). {remedy}, {alternatives}."
-        ) from None
+        raise JobError(f"can't get {what} from the Hugging Face Hub ({cause}). {remedy}, {alternatives}.") from None

@@ -98,9 +98,7 @@ def _listed_image(row: Row, known: Mapping[str, str]) -> str:
     path = PurePosixPath(unicodedata.normalize("NFC", row["path"]).replace("\\", "/"))
     if name := known.get(str(path)):
         return name
-    raise _fault(
-        row, f"there is no image {row['path']!r}. Give its path relative to {MANIFEST}, or remove the row."
-    )
+    raise _fault(row, f"there is no image {row['path']!r}. Give its path relative to {MANIFEST}, or remove the row.")
 
 
 def _cell(
@@ -112,9 +110,7 @@ def _cell(
     if value is None:
         raise _fault(row, f"{row[column]!r} is not a {column}. Use {choices}.")
     if by_folder not in (None, value):
-        raise _fault(
-            row, f"the {column} {row[column]!r} contradicts the folder of {row['path']}. Correct one of them."
-        )
+        raise _fault(row, f"the {column} {row[column]!r} contradicts the folder of {row['path']}. Correct one of them.")
     return value
 
 

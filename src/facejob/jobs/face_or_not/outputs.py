@@ -45,8 +45,7 @@ def draw_figures(
         "prediction_grid.png",
         [data.pixels[one.row].cpu().numpy() for one in shown],
         [
-            f"{'right' if one.correct else 'WRONG'}: is {LABELS[one.label]}\n"
-            f"P(face) {one.face_probability:.3f}"
+            f"{'right' if one.correct else 'WRONG'}: is {LABELS[one.label]}\nP(face) {one.face_probability:.3f}"
             for one in shown
         ],
         colors=["black" if one.correct else "firebrick" for one in shown],

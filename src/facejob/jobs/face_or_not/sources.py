@@ -60,9 +60,7 @@ def _from_dataset(splits: Any) -> Collection:
     examples = []
     for split_name, rows in splits.items():
         if missing := [column for column in _COLUMNS if column not in rows.column_names]:
-            raise JobError(
-                f"the {split_name} split has no column {missing[0]}. It needs {', '.join(_COLUMNS)}."
-            )
+            raise JobError(f"the {split_name} split has no column {missing[0]}. It needs {', '.join(_COLUMNS)}.")
         # Files whose names give no split are all called `train`: the job then makes its own.
         split = parse_split(split_name) if len(splits) > 1 else None
         names = dict(enumerate(getattr(rows.features["label"], "names", ())))

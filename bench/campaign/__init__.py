@@ -1,0 +1,1 @@
+"""Real runs under random faults, judged without facejob's help."""

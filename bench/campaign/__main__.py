@@ -1,0 +1,55 @@
+"""python -m bench.campaign [--runs 1000] [--seed 0] [--without-verification]"""
+
+import argparse
+import json
+import sys
+import tempfile
+import traceback
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from bench.campaign.trial import Trial
+from tests.rigs.engine import engine_with_base
+from tests.rigs.s3 import minio
+
+PROVIDERS = ",".join(["local"] * 17 + ["docker", "runpod", "vast"])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--runs", type=int, default=1000)
+    parser.add_argument("--seed", type=int, default=0, help="of the first run; each next run takes the next")
+    parser.add_argument("--parallel", type=int, default=6)
+    parser.add_argument("--providers", default=PROVIDERS, help="drawn from evenly, so repeat one to favour it")
+    parser.add_argument("--without-verification", action="store_true", help="to see the campaign catch that")
+    args = parser.parse_args()
+    providers = args.providers.split(",")
+    engine = engine_with_base() if "docker" in providers else None
+    with tempfile.TemporaryDirectory() as name, minio(Path(name, "minio")) as s3:
+
+        def run(seed: int):
+            trial = Trial(
+                seed, s3, Path(name, str(seed)), providers, verify=not args.without_verification, engine=engine
+            )
+            try:
+                trial.run()
+            except Exception:
+                trial.outcome.violations["could not be judged"] = traceback.format_exc()[-1500:]
+            print(json.dumps(vars(trial.outcome), default=str), file=sys.stderr, flush=True)
+            return trial.outcome
+
+        with ThreadPoolExecutor(args.parallel) as pool:
+            outcomes = list(pool.map(run, range(args.seed, args.seed + args.runs)))
+    summary = {
+        "runs": len(outcomes),
+        **{key: Counter(getattr(o, key) for o in outcomes) for key in ("provider", "store_fault", "kill", "status")},
+        "requests_tampered_with": sum(outcome.faults_injected for outcome in outcomes),
+        "violations": Counter(name for outcome in outcomes for name in outcome.violations),
+    }
+    print(json.dumps(summary, indent=2))
+    return 1 if summary["violations"] else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,237 @@
+"""One run, its faults, and what came of it."""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import threading
+import time
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import psutil
+
+from bench.campaign.judge import Truth, missing, stored_run, unsound
+from tests.rigs import engine as engines
+from tests.rigs.clouds import RunPod, Vast
+from tests.rigs.s3 import FaultyProxy, is_data_upload
+from tests.rigs.user import User
+
+ERRORS = ["503", "reset", "lost-reply", "ok-with-error"]
+STORE_FAULTS = [
+    "none",
+    "errors",
+    "errors",
+    "corruption",
+    "corruption",
+    "unchecked corruption",
+    "latency",
+    "outage",
+    "down",
+]
+KILLS = ["none", "command", "ctrl-c", "job", "job", "agent", "agent", "agent and command", "host"]
+NO_VERIFICATION = """\
+import sys
+if "facejob.agent" in sys.orig_argv:
+    from facejob.store.s3 import S3Store
+    write = S3Store._write
+    S3Store._write = lambda *arguments: write(*arguments) or True
+"""
+
+
+@dataclass
+class Outcome:
+    seed: int
+    provider: str
+    store_fault: str
+    kill: str
+    exit: int | None = None
+    status: str | None = None
+    faults_injected: int = 0
+    violations: dict[str, object] = field(default_factory=dict)
+
+
+class Trial:
+    def __init__(self, seed, s3, folder, providers, *, verify=True, engine=None):
+        self.chance = chance = random.Random(seed)
+        self.outcome = Outcome(seed, chance.choice(providers), chance.choice(STORE_FAULTS), chance.choice(KILLS))
+        if not verify:
+            self.outcome.store_fault, self.outcome.kill = "unchecked corruption", "none"
+        self.s3, self.folder, self.verify, self.engine = s3, folder, verify, engine
+        self.prefix, self.journal = f"campaign/{seed}-{os.urandom(3).hex()}", folder / "journal"
+        self.cloud, self.disk_survived, self.down = None, True, False
+
+    def run(self):
+        outcome = self.outcome
+        with ExitStack() as stack:
+            stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
+            self.proxy = stack.enter_context(FaultyProxy(self.s3))
+            self.user = user = User(self.folder, FACEJOB_STORE=self.s3.url(self.prefix, through=self.proxy))
+            stack.callback(user.clean_up)
+            self._start(stack)
+            self._settle()
+            self._judge()
+            outcome.faults_injected = sum(fault not in (None, "lax") for *_, fault in self.proxy.requests)
+        return outcome
+
+    def _start(self, stack):
+        user, chance, outcome = self.user, self.chance, self.outcome
+        user.write("train.py", Path(__file__).with_name("job.py").read_bytes())
+        ending = chance.choice(["succeeds"] * 6 + ["fails", "forgets"]) if self.verify else "succeeds"
+        flags = ["-p", f"seed={outcome.seed}", "-p", f"ending={ending}", "--on", outcome.provider, "--hold", "2s"]
+        journal = self.journal
+        if outcome.provider == "docker":  # Only the run's own folder can be written from inside.
+            user.env |= engines.ENV
+            journal = "/facejob/journal"
+        elif outcome.provider != "local":
+            self.cloud = stack.enter_context({"runpod": RunPod, "vast": Vast}[outcome.provider](self.folder))
+            self.cloud.trouble = [
+                chance.choice([None, None, "no-capacity", "lost-reply", "failure-with-id", "broken-gpu"])
+            ]
+            self.cloud.habits = {chance.choice(["", "", "", "own-key-forbidden", "own-delete-forbidden", "delete-500"])}
+            self.cloud.on_destroy = self._check_destruction
+            user.env |= self.cloud.env
+            flags += ["--gpu", "a100", "--yes"]
+        if not self.verify:
+            (self.folder / "sitecustomize.py").write_text(NO_VERIFICATION)
+            user.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.folder), user.env.get("PYTHONPATH")]))
+        self.proxy.rule = self._store_rule
+        self.command = user.start(
+            "run", "train.py", "--output", "model.pt", "--json", "-p", f"journal={journal}", *flags
+        )
+        self._inject()
+
+    def _store_rule(self, request):
+        kind, draw = self.outcome.store_fault, self.chance.random()
+        if request.path == "/":  # STS
+            return None
+        if self.down:
+            return "503" if kind == "outage" else "reset"
+        if kind == "latency":
+            time.sleep(draw * 0.06)
+        if kind == "unchecked corruption":
+            at_risk = is_data_upload(request) or (
+                self.verify and request.command == "PUT" and "probe" not in request.path
+            )
+            return self.chance.choice(["lax-flip", "short"]) if at_risk and draw < 0.25 else "lax"
+        if kind == "corruption" and request.command == "PUT" and "probe" not in request.path and draw < 0.25:
+            return "flip" if draw < 0.15 or "partNumber" in request.path else "short"
+        if kind == "errors" and draw < 0.15:
+            return self.chance.choice(ERRORS if request.command in ("PUT", "POST") else ERRORS[:3])
+        return None
+
+    def _job_has_started(self):
+        if self.outcome.provider == "docker" and not self.journal.exists():
+            for inside in self.user.home.glob("hosts/*/journal"):
+                with suppress(OSError):
+                    os.link(inside, self.journal)
+        return self.journal.exists()
+
+    def _inject(self):
+        """Most faults strike while the job runs or saves, and one in five before it starts."""
+        chance, outcome = self.chance, self.outcome
+        early = chance.random() < 0.2 and outcome.provider != "docker"
+        delays = chance.uniform(0, 1.5), chance.uniform(0, 2)
+        while not early and not self._job_has_started() and self.command.poll() is None:
+            time.sleep(0.005)
+        if outcome.store_fault in ("outage", "down"):
+            timers = [threading.Timer(delays[0], setattr, [self, "down", True])]
+            timers += [threading.Timer(delays[0] + 1.5, setattr, [self, "down", False])] * (
+                outcome.store_fault == "outage"
+            )
+            for timer in timers:
+                timer.start()
+        else:
+            timers = []
+        with suppress(subprocess.TimeoutExpired):
+            self.command.wait(delays[1])
+        self._kill(outcome.kill)
+        for timer in timers:
+            timer.join()
+        with suppress(subprocess.TimeoutExpired):
+            self.command.wait(6 if self.down else 0)
+        self.down = False
+
+    def _kill(self, kind):
+        machines = self.cloud.existing() if self.cloud else []
+        hosts = [path.name for path in self.user.home.glob("hosts/*")]
+        with suppress(psutil.Error, StopIteration, OSError):
+            if "command" in kind or (kind == "host" and not self.cloud):
+                self.command.kill()
+            if kind == "ctrl-c":
+                self.command.send_signal(signal.SIGINT)
+            elif kind == "job" and self.outcome.provider != "docker" and (pid := Truth(self.journal).pid):
+                job = psutil.Process(pid)
+                if job.environ().get("FACEJOB_PARAMS", "").count(str(self.journal)):
+                    job.kill()
+            elif kind == "host" or "agent" in kind:
+                self.disk_survived = kind != "host"
+                for machine in machines:
+                    machine.destroy() if kind == "host" else machine.crash()
+                for run_id in hosts if self.outcome.provider == "docker" else ():
+                    self.engine.api.kill(f"facejob-{run_id}")
+                if self.outcome.provider == "local":
+                    self.user.agent().kill()
+        if kind == "host" and not self.cloud:
+            self.disk_survived = False
+            self.user.clean_up()
+            shutil.rmtree(self.user.home / "hosts", ignore_errors=True)
+
+    def _check_destruction(self, machine):
+        truth = Truth(self.journal)
+        if self.disk_survived and (machine.folder / "disk/run/start.json").exists():
+            lost = missing(stored_run(self.s3, self.prefix)[1], truth, complete=False)
+            if lost:
+                self.outcome.violations["only copy destroyed"] = lost
+
+    def _settle(self):
+        """Do what a user would: wait, recover what is held, and collect hosts."""
+        outcome, user = self.outcome, self.user
+        out, said = self.command.communicate(timeout=200)
+        outcome.exit, self.receipt = self.command.returncode, json.loads(out) if out.endswith(b"}\n") else {}
+        self.at_return = stored_run(self.s3, self.prefix) if outcome.exit == 0 else None
+        if b"Traceback" in said and b"KeyboardInterrupt" not in said:
+            outcome.violations["traceback"] = said.decode()[-1500:]
+        if self.cloud and self.cloud.billing():
+            told = user("jobs", "list").stderr
+            if self.cloud.billing() and (outcome.exit == 0 or not ("may be billing" in told or "parked" in told)):
+                outcome.violations["host billing unreported"] = told
+        if self.cloud:
+            self.cloud.habits = set()
+            user.env["FACEJOB_BOOT_TIMEOUT"] = "15s"
+        for _ in range(3):
+            if self.receipt.get("teardown") == "confirmed" or not any(user.home.glob("ledger/runs/*.json")):
+                break
+            if self.cloud and not any(machine.name.startswith("facejob") for machine in self.cloud.machines):
+                break  # No host was made. The ledger keeps asking for two minutes, in case one is listed late.
+            verb = ["recover"] if self.receipt.get("status") == "held" else ["runs", "wait"]
+            run_id = next(user.home.glob("ledger/runs/*.json")).stem
+            self.receipt = user.json(*verb, run_id, expect=None)
+        outcome.status = self.receipt.get("status", "not started")
+
+    def _judge(self):
+        outcome, truth = self.outcome, Truth(self.journal)
+        result, entries = stored_run(self.s3, self.prefix)
+        found = {"trained twice": truth.starts > 1, "wrong bytes committed": unsound(entries, truth)}
+        for claimed in [self.at_return] * (outcome.exit == 0) + [(result, entries)] * (outcome.status == "succeeded"):
+            is_true = claimed[0] and truth.finished and "model.pt" in truth.closed
+            if not is_true or missing(claimed[1], truth, complete=True) or unsound(claimed[1], truth):
+                found["false success"] = True
+        if self.disk_survived:
+            found["lost files"] = missing(entries, truth, complete=False)
+        found["unsettled"] = outcome.status in ("held", "starting", "running", "saving") and self.receipt
+        deadline = time.monotonic() + 15
+        while (left := self._leftovers()) and time.monotonic() < deadline:
+            time.sleep(0.2)
+        found["leftovers"] = left
+        outcome.violations |= {name: value for name, value in found.items() if value}
+
+    def _leftovers(self):
+        left = [str(process) for process in self.user.processes()]
+        left += [machine.name for machine in self.cloud.existing()] if self.cloud else []
+        if self.outcome.provider == "docker" and "run_id" in self.receipt:
+            left += engines.containers_of(self.engine, self.receipt["run_id"])
+        return left

@@ -1,0 +1,1 @@
+"""DeepID: a small CNN that learns a 160-d face feature by classifying people."""

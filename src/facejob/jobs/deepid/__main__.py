@@ -1,0 +1,6 @@
+from facejob.jobs.common.contract import run_job
+from facejob.jobs.deepid.definition import JOB
+from facejob.jobs.deepid.experiment import main
+
+if __name__ == "__main__":
+    run_job(JOB, main)

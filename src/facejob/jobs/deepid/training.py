@@ -1,0 +1,140 @@
+"""The recipes and the training loop."""
+
+import math
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from facejob.jobs.common.checkpoint import Stateful, load_checkpoint, save_checkpoint
+from facejob.jobs.common.device import Compute
+from facejob.jobs.common.series import Series
+from facejob.jobs.common.stopping import saving_on_sigterm
+from facejob.jobs.deepid.data import Data, Part
+from facejob.jobs.deepid.definition import Params
+from facejob.jobs.deepid.network import DeepId
+from facejob.jobs.definition import JobError
+
+# The original recipe learns little in its first 200 updates; 10,000 images give it 400.
+ORIGINAL_FROM = 10_000
+MAX_SHIFT = 3
+
+
+@dataclass(frozen=True)
+class Recipe:
+    name: str
+    epochs: int
+    batch_size: int
+    momentum: float = 0
+    standardise: bool = False
+    augment: bool = False
+    reshuffle: bool = False
+
+
+ORIGINAL = Recipe("original", epochs=20, batch_size=500)
+SMALL = Recipe("small", epochs=30, batch_size=32, momentum=0.9, standardise=True, augment=True, reshuffle=True)
+
+
+def choose_recipe(params: Params, images: int) -> Recipe:
+    original = params.recipe == "original" or (params.recipe == "auto" and images >= ORIGINAL_FROM)
+    recipe = ORIGINAL if original else SMALL
+    batch_size = min(params.batch_size or recipe.batch_size, images)
+    return replace(recipe, epochs=params.epochs or recipe.epochs, batch_size=batch_size)
+
+
+def on_device(part: Part, compute: Compute) -> tuple[Tensor, Tensor]:
+    return torch.from_numpy(part.pixels).to(compute.device), torch.from_numpy(part.labels).to(compute.device)
+
+
+def shift_and_flip(pixels: Tensor) -> Tensor:
+    """Move each N x H x W x 3 image by up to MAX_SHIFT pixels, repeating its edge, and mirror half."""
+    count, height, width, _ = pixels.shape
+    device = pixels.device
+
+    def moved(length: int) -> Tensor:
+        shifts = torch.randint(-MAX_SHIFT, MAX_SHIFT + 1, (count, 1), device=device)
+        return (torch.arange(length, device=device) + shifts).clamp(0, length - 1)
+
+    rows, columns = moved(height), moved(width)
+    columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
+    return pixels[torch.arange(count, device=device)[:, None, None], rows[:, :, None], columns[:, None, :]]
+
+
+def pieces(rows: Tensor) -> tuple[Tensor, ...]:
+    """A CPU is fastest on pieces whose activations stay in its cache."""
+    return rows.split(64 if rows.device.type == "cpu" else 2048)
+
+
+@torch.no_grad()
+def count_errors(model: DeepId, pixels: Tensor, labels: Tensor, compute: Compute) -> Tensor:
+    with compute.autocast():
+        predictions = torch.cat([model(piece).argmax(dim=1) for piece in pieces(pixels)])
+    return (predictions != labels).sum()
+
+
+def update(model: DeepId, optimizer: torch.optim.Optimizer, pixels: Tensor, labels: Tensor, compute: Compute) -> Tensor:
+    """One step on the batch's mean cross-entropy, which is returned."""
+    optimizer.zero_grad()
+    mean_loss = torch.zeros((), device=pixels.device)
+    for piece, targets in zip(pieces(pixels), pieces(labels), strict=True):
+        with compute.autocast():
+            loss = functional.cross_entropy(model(piece), targets, reduction="sum") / len(labels)
+        loss.backward()
+        mean_loss += loss.detach()
+    optimizer.step()
+    return mean_loss
+
+
+def train(model: DeepId, data: Data, recipe: Recipe, params: Params, compute: Compute) -> Series:
+    """Train to the recipe's last epoch, from the working folder's checkpoint if there is one."""
+    (pixels, labels), validation = on_device(data.train, compute), on_device(data.val, compute)
+    batches = len(labels) // recipe.batch_size
+    optimizer = torch.optim.SGD(model.parameters(), params.lr, momentum=recipe.momentum)
+    parts: dict[str, Stateful] = {"model": model, "optimizer": optimizer}
+    settings = {
+        **params.model_dump(exclude={"epochs", "precision", "smoke"}),
+        "recipe": recipe.name,
+        "batch_size": recipe.batch_size,
+        "data": data.digest(),
+    }
+
+    step, rows = 0, []
+    totals = torch.zeros(2, dtype=torch.float64, device=compute.device)  # This epoch's loss and errors.
+    if checkpoint := load_checkpoint(settings):
+        checkpoint.restore(parts)
+        step, rows = checkpoint.state["step"], checkpoint.state["rows"]
+        totals.copy_(checkpoint.state["totals"])
+        if step > recipe.epochs * batches:
+            raise JobError(
+                f"the checkpoint is already past epoch {recipe.epochs}. "
+                f"Give -p epochs={math.ceil(step / batches)} or more, or start again without --resume."
+            )
+        print(f"Resuming after {step} of {recipe.epochs * batches} updates.")
+    series = Series(rows)
+
+    def save() -> None:
+        save_checkpoint(settings, {"step": step, "rows": series.rows, "totals": totals}, parts)
+
+    with saving_on_sigterm(save) as stop_if_requested:
+        for epoch in range(step // batches, recipe.epochs):
+            shuffler = torch.Generator().manual_seed(params.seed + (epoch if recipe.reshuffle else 0))
+            order = torch.randperm(len(labels), generator=shuffler).to(compute.device)
+            for indices in order.split(recipe.batch_size)[step % batches : batches]:
+                stop_if_requested()
+                batch = shift_and_flip(pixels[indices]) if recipe.augment else pixels[indices]
+                totals[0] += update(model, optimizer, batch, labels[indices], compute)
+                totals[1] += count_errors(model, batch, labels[indices], compute)
+                step += 1
+            loss, errors = totals.tolist()
+            totals.zero_()
+            if not math.isfinite(loss) or not all(p.isfinite().all() for p in model.parameters()):
+                raise JobError(f"training diverged in epoch {epoch + 1}. Start again with -p lr={params.lr / 10:g}.")
+            series.add(
+                epoch=epoch + 1,
+                train_loss=loss / batches,
+                train_error=errors / (batches * recipe.batch_size),
+                val_error=int(count_errors(model, *validation, compute)) / len(data.val.labels),
+            )
+            save()
+    return series

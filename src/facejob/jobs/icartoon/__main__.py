@@ -1,0 +1,6 @@
+from facejob.jobs.common.contract import run_job
+from facejob.jobs.icartoon.definition import JOB
+from facejob.jobs.icartoon.experiment import main
+
+if __name__ == "__main__":
+    run_job(JOB, main)

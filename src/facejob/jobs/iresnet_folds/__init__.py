@@ -1,0 +1,1 @@
+"""How the gender mix of adaptation data changes face verification, over person-level folds."""
