@@ -17,7 +17,8 @@ from tests.rigs.user import User
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("quick")
-os.environ.update(servers.ENV)
+if not os.environ.get("FACEJOB_TEST_LIVE"):
+    os.environ.update(servers.ENV)
 
 
 @pytest.hookimpl(wrapper=True)
@@ -81,6 +82,12 @@ def engine():
         builder.write("train.py", "")
         builder("image", "build", "train.py")
     return client
+
+
+@pytest.fixture(scope="session")
+def registry(tmp_path_factory):
+    with engines.registry(tmp_path_factory.mktemp("registry")) as server:
+        yield server
 
 
 @pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.slow)])

@@ -93,7 +93,7 @@ class Trial:
             ]
             self.cloud.habits = {chance.choice(["", "", "", "own-key-forbidden", "own-delete-forbidden", "delete-500"])}
             self.cloud.on_destroy = self._check_destruction
-            user.env |= self.cloud.env
+            user.env |= self.cloud.env | {"FACEJOB_BOOT_TIMEOUT": "20s"}
             flags += ["--gpu", "a100", "--yes"]
         if not self.verify:
             (self.folder / "sitecustomize.py").write_text(NO_VERIFICATION)
@@ -134,7 +134,7 @@ class Trial:
         """Most faults strike while the job runs or saves, and one in five before it starts."""
         chance, outcome = self.chance, self.outcome
         early = chance.random() < 0.2 and outcome.provider != "docker"
-        delays = chance.uniform(0, 1.5), chance.uniform(0, 2)
+        delays = chance.uniform(0, 0.8), chance.uniform(0, 2)
         while not early and not self._job_has_started() and self.command.poll() is None:
             time.sleep(0.005)
         if outcome.store_fault in ("outage", "down"):
@@ -201,7 +201,6 @@ class Trial:
                 outcome.violations["host billing unreported"] = told
         if self.cloud:
             self.cloud.habits = set()
-            user.env["FACEJOB_BOOT_TIMEOUT"] = "15s"
         for _ in range(3):
             if self.receipt.get("teardown") == "confirmed" or not any(user.home.glob("ledger/runs/*.json")):
                 break

@@ -4,10 +4,13 @@ import base64
 import hashlib
 import json
 import re
-import threading
+import shutil
+import tempfile
 import time
+from contextlib import suppress
 from dataclasses import dataclass, field
 from fnmatch import fnmatch
+from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
 from tests.rigs.machines import Machine
@@ -33,7 +36,7 @@ class Hub(HttpServer):
         self.folder, self.engine = folder, engine
         self.repos, self.buckets, self.large_files = {}, {}, {}
         self.machines, self.api_calls, self.trouble, self.machine_env = [], [], set(), {}
-        self.violations = []
+        self.violations, self._xet_folders = [], []
         self.env = {"HF_ENDPOINT": self.url, "HF_TOKEN": WRITE_TOKEN, "HF_HOME": str(folder / "cache")}
         self.env |= {"HF_HUB_DISABLE_XET": "1", "FACEJOB_PROVIDER_POLL": "0.2s", "HF_HUB_ETAG_TIMEOUT": "10"}
 
@@ -154,7 +157,8 @@ class Hub(HttpServer):
                     "totalFiles": 0,
                 }
             case "xet-write-token":
-                access = {"casUrl": f"local://{self.folder}/xet", "accessToken": "none", "exp": int(time.time()) + 3600}
+                self._xet_folders.append(folder := tempfile.mkdtemp(dir=self.folder))
+                access = {"casUrl": f"local://{folder}", "accessToken": "none", "exp": int(time.time()) + 3600}
                 names = ("X-Xet-Cas-Url", "X-Xet-Access-Token", "X-Xet-Token-Expiration")
                 return 200, access, dict(zip(names, access.values(), strict=True))
             case "tree":
@@ -177,13 +181,17 @@ class Hub(HttpServer):
         return 200, data
 
     def _from_xet(self, digest):
-        """Xet's own client keeps its chunks in a folder when it is given a local:// address."""
+        """Xet's own client keeps its chunks in a folder when it is given a local:// address, and locks that."""
         import hf_xet
 
-        target = self.folder / f"{digest}-{threading.get_ident()}"
-        with hf_xet.XetSession().new_file_download_group(endpoint=f"local://{self.folder}/xet") as group:
-            group.start_download_file(hf_xet.XetFileInfo(digest), str(target))
-        return target.read_bytes()
+        for folder in reversed(self._xet_folders[-40:] if int(digest, 16) else []):
+            with tempfile.TemporaryDirectory(dir=self.folder) as copy, suppress(RuntimeError, OSError):
+                shutil.copytree(folder, f"{copy}/xet")
+                with hf_xet.XetSession().new_file_download_group(endpoint=f"local://{copy}/xet") as group:
+                    group.start_download_file(hf_xet.XetFileInfo(digest), f"{copy}/file")
+                if data := Path(copy, "file").read_bytes():
+                    return data
+        return b""
 
     def _jobs(self, request, parts):
         def info(machine):

@@ -67,13 +67,18 @@ class Machine:
     def _container(self):
         if "@" in self.image:
             self._engine.images.pull(self.image, auth_config=self._login)
+        volumes = [f"{self.folder}/disk:/facejob", f"{self.folder}/nvidia-smi:/usr/bin/nvidia-smi:ro"]
+        trust = {}
+        if authority := os.environ.get("SSL_CERT_FILE"):  # A real host needs none to reach the package index.
+            volumes.append(f"{authority}:/ca.pem:ro")
+            trust = {"SSL_CERT_FILE": "/ca.pem", "PIP_CERT": "/ca.pem"}
         return self._engine.containers.run(
             self.image,
             entrypoint=self.command,
-            environment=self.env | self.extra_env,
+            environment=self.env | self.extra_env | trust,
             network_mode="host",
             detach=True,
-            volumes=[f"{self.folder}/disk:/facejob", f"{self.folder}/nvidia-smi:/usr/bin/nvidia-smi:ro"],
+            volumes=volumes,
         )
 
     def crash(self):

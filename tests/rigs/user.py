@@ -46,7 +46,7 @@ class User:
             "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",
             **env,
         }
-        self._started = []
+        self.wrapper, self._started = [], []
 
     def elsewhere(self):
         """The same person on another machine."""
@@ -66,7 +66,7 @@ class User:
 
     def start(self, *arguments, **options):
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        command = [FACEJOB, *map(str, arguments)]
+        command = [*self.wrapper, FACEJOB, *map(str, arguments)]
         self._started.append(subprocess.Popen(command, cwd=self.project, env=self.env, **pipes | options))
         return self._started[-1]
 

@@ -1,0 +1,1 @@
+"""Tells the inside of a circle from the outside."""

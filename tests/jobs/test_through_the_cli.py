@@ -1,0 +1,29 @@
+import tomllib
+
+import pytest
+
+from facejob.jobs import builtin_job, builtin_names
+from tests.rigs import engine as engines
+from tests.rigs.processes import ROOT
+
+PRESETS = {name: next(iter(builtin_job(name).presets)) for name in builtin_names()}
+SHORTER = {"face_or_not": ["-p", "epochs=2"], "iresnet_folds": ["-p", "conditions=M0,M50"]}
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_the_smoke_preset_is_labelled_and_never_published(user, name):
+    receipt = user.json("run", name, "--preset", PRESETS[name], *SHORTER.get(name, []))
+    assert receipt["sample"] and receipt["metrics"] and not receipt["gates"]
+    if builtin_job(name).gates:
+        assert "sample run never passes" in user("publish", "last", "me/model", "--dry-run", expect=5).stdout
+
+
+def test_a_built_in_job_in_docker(user, engine):
+    user.env |= engines.ENV
+    assert user.json("run", "facescrub", "--preset", "smoke", "--on", "docker")["metrics"]["six_way_val_accuracy"] > 0.5
+
+
+def test_the_jobs_extra_meets_every_jobs_requirements():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = {line.split(">")[0] for line in (*project["dependencies"], *project["optional-dependencies"]["jobs"])}
+    assert {line.split(">")[0] for name in PRESETS for line in builtin_job(name).requirements} <= declared
