@@ -55,18 +55,20 @@ def registry(folder, password_line=None):
 def sshd(folder):
     """Yields the host's URL, and the variables that make `ssh` use our keys and known hosts."""
     port = free_port()
-    for name in "host", "user":
+    for name in "host", "client":
         subprocess.run([program("ssh-keygen"), "-q", "-t", "ed25519", "-N", "", "-f", folder / name], check=True)
     known_hosts = folder / "known_hosts"
     known_hosts.write_text(f"[127.0.0.1]:{port} {(folder / 'host.pub').read_text()}")
     (folder / "bin").mkdir()
-    options = f"-F /dev/null -i {folder}/user -oUserKnownHostsFile=${{KNOWN_HOSTS:-{known_hosts}}} -oIdentitiesOnly=yes"
-    (folder / "bin/ssh").write_text(f'#!/bin/sh\nexec {program("ssh")} {options} $SSH_OPTIONS "$@"\n')
+    options = (
+        f"-F /dev/null -i {folder}/client -oUserKnownHostsFile=${{KNOWN_HOSTS:-{known_hosts}}} -oIdentitiesOnly=yes"
+    )
+    (folder / "bin/ssh").write_text(f'#!/bin/sh\nexec {program("ssh")} {options} "$@"\n')
     (folder / "bin/ssh").chmod(0o755)
     settings = {
         "ListenAddress": f"127.0.0.1:{port}",
         "HostKey": folder / "host",
-        "AuthorizedKeysFile": folder / "user.pub",
+        "AuthorizedKeysFile": folder / "client.pub",
         "StrictModes": "no",
         "UsePAM": "yes",
         "PasswordAuthentication": "no",

@@ -1,0 +1,129 @@
+"""python -m bench.scale [PART]...: memory and time on inputs far larger than usual."""
+
+import secrets
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+from facejob.records.hosts import Hosts
+from facejob.records.ids import new_run_id
+from facejob.records.progress import Result
+from facejob.records.spec import Spec
+from facejob.records.launch import Credentials
+from facejob.store.layout import NAMES, index_key, run_records
+from facejob.store.parallel import in_order
+from facejob.store.urls import open_store
+from tests.rigs.clouds import RunPod
+from tests.rigs.s3 import KEY_ID, SECRET, S3Server, minio
+from tests.rigs.user import User
+
+
+def timed(user: User, *arguments: object) -> str:
+    started = time.perf_counter()
+    assert user.start(*arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL).wait() == 0, arguments
+    return f"{time.perf_counter() - started:.1f} s"
+
+
+def run_measuring_the_agent(user: User, script: str) -> str:
+    user.script(f"wait_for('watched')\n{script}")
+    user("run", "train.py", "--detach")
+    status, peak, started = Path(f"/proc/{user.agent().pid}/status"), 0, time.perf_counter()
+    user.tell("watched")
+    with suppress(OSError, IndexError, psutil.Error):
+        while True:
+            peak = int(status.read_text().split("VmHWM:")[1].split()[0])
+            time.sleep(0.02)
+    seconds = time.perf_counter() - started
+    assert user.json("runs", "list")[0]["status"] == "succeeded"
+    return f"agent's peak memory {peak * 1024 / 1e6:.0f} MB; written and stored in {seconds:.1f} s"
+
+
+def large_file(user: User, _: S3Server) -> Iterator[str]:
+    script = (
+        "block = os.urandom(2**20)\nwith open('model.pt', 'wb') as file:\n  for _ in range(10240): file.write(block)"
+    )
+    yield f"One 10 GiB file | {run_measuring_the_agent(user, script)}"
+    user("runs", "rm", "last", "--yes")
+
+
+def many_files(user: User, _: S3Server) -> Iterator[str]:
+    script = "for n in range(100_000):\n  n % 1000 or os.mkdir(str(n // 1000))\n  write(f'{n // 1000}/{n}', os.urandom(1000))"
+    yield f"100,000 output files | {run_measuring_the_agent(user, script)}"
+    commands = {verb: timed(user, "artifacts", verb, "last") for verb in ("list", "get", "verify")}
+    yield "Their `artifacts` commands | " + ", ".join(f"`{verb}` {seconds}" for verb, seconds in commands.items())
+
+
+def long_log(user: User, _: S3Server) -> Iterator[str]:
+    script = "for _ in range(1024): print(('x' * 127 + '\\n') * 8192, end='')"
+    yield f"1 GiB of log | {run_measuring_the_agent(user, script)}; `logs` {timed(user, 'logs', 'last')}"
+
+
+def _fill(folder: Path, count: int) -> None:
+    for number in range(count):
+        if number % 1000 == 0:
+            (folder / str(number // 1000)).mkdir(parents=True)
+        (folder / f"{number // 1000}/{number}.txt").write_text(secrets.token_hex(50))
+    time.sleep(2)
+
+
+def large_project(user: User, _: S3Server) -> Iterator[str]:
+    user.script("")
+    _fill(user.project, 50_000)
+    yield f"A no-op job in a 50,000-file project | first {timed(user, 'run', 'train.py')}, then {timed(user, 'run', 'train.py')}"
+
+
+def large_input(user: User, _: S3Server) -> Iterator[str]:
+    """No host is to be had, so the time is that of preflight and upload alone."""
+    user.script("")
+    _fill(user.folder / "data", 400_000)
+    with RunPod(user.folder) as cloud:
+        user.env |= cloud.env
+        times = []
+        for _ in range(2):
+            started = time.perf_counter()
+            user("run", "train.py", "--gpu", "h100", "--yes", "--input", f"data={user.folder}/data", expect=6)
+            times.append(f"{time.perf_counter() - started:.1f} s")
+    yield f"Sending a 400,000-file input | first {times[0]}, again unchanged {times[1]}"
+
+
+def many_runs(user: User, s3: S3Server) -> Iterator[str]:
+    """Copies of one run's records, under new ids."""
+    user.script("")
+    store = open_store(user.env["FACEJOB_STORE"], Credentials(key_id=KEY_ID, secret=SECRET))
+    real = run_records(store, user.json("run", "train.py")["run_id"])
+    spec, others = real.read(Spec), [real.read(Result), real.read(Hosts)]
+
+    def copy(number: int) -> None:
+        renamed = spec.model_copy(update={"run_id": new_run_id(), "created_at": spec.created_at - number})
+        records = run_records(store, renamed.run_id)
+        store.request("put_object", index_key(renamed), Body=b"")
+        for record in (renamed, *others * (number < 100)):
+            store.request("put_object", records.prefix + NAMES[type(record)], Body=record.to_bytes())
+
+    for _ in in_order(copy, range(10_000), 4):
+        pass
+    other = user.elsewhere()
+    yield f"`runs list` over 10,000 runs in S3, on a new machine | {sorted(timed(other, 'runs', 'list') for _ in range(3))[1]}"
+
+
+def large_sweep(user: User, _: S3Server) -> Iterator[str]:
+    user.script("write('model.pt', b'w')")
+    del user.env["FACEJOB_STORE"]
+    sweep = ("sweep", "train.py", "--grid", "n=" + ",".join(map(str, range(200))), "--max-parallel", "2")
+    yield f"A sweep of 200 local runs, two at a time | {timed(user, *sweep)}; again, with nothing missing, {timed(user, *sweep)}"
+
+
+PARTS = [large_file, many_files, long_log, large_project, large_input, many_runs, large_sweep]
+
+if __name__ == "__main__":
+    for part in PARTS:
+        if part.__name__ in sys.argv or not sys.argv[1:]:
+            with tempfile.TemporaryDirectory() as name, minio(Path(name, "minio")) as server:
+                for row in part(User(Path(name, "user"), FACEJOB_STORE=server.url("scale")), server):
+                    print(f"| {row} |", flush=True)
