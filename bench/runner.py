@@ -174,11 +174,16 @@ class Bench:
             less = rest if script is SMALL else dict.fromkeys(rest, 0)
             note = where + ", over a no-op run" * (script is SMALL)
             source, remote = self.fresh("work"), f"s3://{BUCKET}/s5cmd/{len(script)}/"
-            self.call(sys.executable, self.user.script(script), cwd=source)
+
+            def theirs(_: int) -> float:
+                printed = self.call(sys.executable, self.user.script(script), cwd=self.fresh("work"))  # noqa: B023
+                self.s5cmd("cp", f"{source}/", remote)  # noqa: B023
+                return _since_end(printed)
+
             yield self.row(
                 f"{work}, up{note}",
                 "s5cmd",
-                lambda _: self.s5cmd("cp", f"{source}/", remote),  # noqa: B023
+                theirs,
                 lambda _: self.after_last_write(script) - less["up"],  # noqa: B023
             )
             yield self.row(
@@ -207,9 +212,11 @@ class Bench:
             return max([_since_end(line.decode()) for line in lines if line.startswith(b"END")][skip:])
 
         for on in "local", "docker":
-            yield f"| A printed line reaching the terminal, `{on}`, worst | | | {worst(self.user, 'run', 'train.py', '--on', on):.2f} s | |"
+            seconds = worst(self.user, "run", "train.py", "--on", on)
+            yield f"| A printed line reaching the terminal, `{on}`, worst | | | {seconds:.2f} s | |"
         self.user("run", "train.py", "--detach")
-        yield f"| The same through the store, worst | | | {worst(self.user.elsewhere(), 'logs', 'last', '-f', skip=3):.2f} s | |"
+        seconds = worst(self.user.elsewhere(), "logs", "last", "-f", skip=3)
+        yield f"| The same through the store, worst | | | {seconds:.2f} s | |"
 
 
 def _end(printed: str) -> float:

@@ -13,9 +13,9 @@ import psutil
 
 from facejob.records.hosts import Hosts
 from facejob.records.ids import new_run_id
+from facejob.records.launch import Credentials
 from facejob.records.progress import Result
 from facejob.records.spec import Spec
-from facejob.records.launch import Credentials
 from facejob.store.layout import NAMES, index_key, run_records
 from facejob.store.parallel import in_order
 from facejob.store.urls import open_store
@@ -53,7 +53,7 @@ def large_file(user: User, _: S3Server) -> Iterator[str]:
 
 
 def many_files(user: User, _: S3Server) -> Iterator[str]:
-    script = "for n in range(100_000):\n  n % 1000 or os.mkdir(str(n // 1000))\n  write(f'{n // 1000}/{n}', os.urandom(1000))"
+    script = "for n in range(100_000): n % 1000 or os.mkdir(str(n // 1000)); write(f'{n // 1000}/{n}', b'%1000d' % n)"
     yield f"100,000 output files | {run_measuring_the_agent(user, script)}"
     commands = {verb: timed(user, "artifacts", verb, "last") for verb in ("list", "get", "verify")}
     yield "Their `artifacts` commands | " + ", ".join(f"`{verb}` {seconds}" for verb, seconds in commands.items())
@@ -75,7 +75,8 @@ def _fill(folder: Path, count: int) -> None:
 def large_project(user: User, _: S3Server) -> Iterator[str]:
     user.script("")
     _fill(user.project, 50_000)
-    yield f"A no-op job in a 50,000-file project | first {timed(user, 'run', 'train.py')}, then {timed(user, 'run', 'train.py')}"
+    first, second = (timed(user, "run", "train.py") for _ in range(2))
+    yield f"A no-op job in a 50,000-file project | first {first}, then {second}"
 
 
 def large_input(user: User, _: S3Server) -> Iterator[str]:
@@ -109,14 +110,16 @@ def many_runs(user: User, s3: S3Server) -> Iterator[str]:
     for _ in in_order(copy, range(10_000), 4):
         pass
     other = user.elsewhere()
-    yield f"`runs list` over 10,000 runs in S3, on a new machine | {sorted(timed(other, 'runs', 'list') for _ in range(3))[1]}"
+    times = sorted(timed(other, "runs", "list") for _ in range(3))
+    yield f"`runs list` over 10,000 runs in S3, on a new machine | {times[1]}"
 
 
 def large_sweep(user: User, _: S3Server) -> Iterator[str]:
     user.script("write('model.pt', b'w')")
     del user.env["FACEJOB_STORE"]
     sweep = ("sweep", "train.py", "--grid", "n=" + ",".join(map(str, range(200))), "--max-parallel", "2")
-    yield f"A sweep of 200 local runs, two at a time | {timed(user, *sweep)}; again, with nothing missing, {timed(user, *sweep)}"
+    first, second = (timed(user, *sweep) for _ in range(2))
+    yield f"A sweep of 200 local runs, two at a time | {first}; again, with nothing missing, {second}"
 
 
 PARTS = [large_file, many_files, long_log, large_project, large_input, many_runs, large_sweep]

@@ -38,6 +38,4 @@ for roles in folds:
     plain += (time.perf_counter() - started) * 13 * params.replicates / PLAIN_REPLICATES
     np.testing.assert_allclose(estimates[2:, 0, 0, :PLAIN_REPLICATES].T, rates, atol=1e-12)
 peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-print(
-    f"39 x {params.replicates:,} replicates: {fast:.1f} s in {peak:.0f} MB; plain loop {plain:.0f} s; {plain / fast:.0f}x"
-)
+print(f"39 evaluations: {fast:.1f} s in {peak:.0f} MB; plain loop {plain:.0f} s; {plain / fast:.0f}x")

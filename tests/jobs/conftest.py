@@ -1,10 +1,10 @@
 import itertools
 import json
+import os
 import re
 import signal
 from importlib import import_module
 from pathlib import Path
-import os
 
 import pytest
 

@@ -54,7 +54,7 @@ def test_pca_equals_the_svd(count):
 
 def test_a_split_by_video_and_the_cards_snippet(run, card_snippet):
     run("deepid", "smoke", split="video", epochs=1)
-    rows = list(csv.DictReader(Path("split.csv").open()))
+    rows = list(csv.DictReader(Path("split.csv").read_text().splitlines()))
     videos = [{row["image"].rpartition("/")[0] for row in rows if row["split"] == part} for part in ("train", "val")]
     assert not videos[0] & videos[1] and len(rows) == 6 * 25
     draw_person(Path(), 0, images=1)

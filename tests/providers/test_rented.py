@@ -165,7 +165,8 @@ def test_a_host_that_cannot_delete_itself_at_least_stops(user, cloud):
 
 def test_a_restarted_container_saves_and_does_not_train_again(user, cloud):
     user.script(
-        "open(os.environ['SIGNALS'] + '/starts', 'a').write('x'); write('model.pt', b'w'); tell('ready'); time.sleep(100)"
+        "open(os.environ['SIGNALS'] + '/starts', 'a').write('x')\n"
+        "write('model.pt', b'w'); tell('ready'); time.sleep(100)"
     )
     process = user.start(*RUN)
     user.wait_for("ready")

@@ -3,8 +3,8 @@
 import pytest
 from huggingface_hub import ModelCard
 
-from facejob.store.hub import HubStore
 from facejob.records.launch import Launch
+from facejob.store.hub import HubStore
 from tests.rigs.hub import HOST_TOKEN, READ_TOKEN, WRITE_TOKEN, Repo
 
 GATE = ("--gate", "test_accuracy>=0.95")

@@ -28,7 +28,8 @@ def report(user):
         rows = [{{"step": step, "loss": n / (step + 1), {HOSTILE!r}: 1}} for step in range(5000)]
         write("metrics.jsonl", "\\n".join(map(json.dumps, rows)).encode()[:-5])
         json.dump({{"accuracy": n / 2, "note": {HOSTILE!r}}}, open("metrics.json", "w"))
-        write("<b>.svg", b'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9"><script>top.document.title="hacked"</script></svg>')
+        write("<b>.svg", b'<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9">'
+            b'<script>top.document.title="hacked"</script></svg>')
     """)
     sweep = user.json(
         "sweep", "train.py", "--grid", "n=1,2", "-p", f"tag={HOSTILE}", "--gate", "accuracy>0.9", expect=5

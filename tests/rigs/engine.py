@@ -9,7 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import docker
-
 from tests.rigs.processes import ROOT, Missing, free_port, program, serving
 
 BASE_IMAGE = "facejob-base:debian"

@@ -41,7 +41,7 @@ class Machine:
         while True:
             with self._lock:
                 if self.state not in ("booting", "running"):
-                    return
+                    return None
                 agent = self._agent = self._container() if self._engine else self._process()
                 self.state, self.starts = "running", self.starts + 1
             with suppress(Exception):

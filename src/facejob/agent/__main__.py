@@ -1,15 +1,21 @@
 """The agent's entry point. The launch comes in the environment, or on stdin with `--stdin STORE_KIND`."""
 
+import ctypes
 import gc
 import os
+import platform
 import sys
 import traceback
 
 from facejob.providers.host_folder import AGENT_LOG
 
+_M_ARENA_MAX = -8
+
 
 def main() -> int:
     gc.disable()
+    if platform.libc_ver()[0] == "glibc":  # Each thread's own arena would keep the parts that it has sent.
+        ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     from facejob.agent.life import Agent
     from facejob.records.launch import Launch
 

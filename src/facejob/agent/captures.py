@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import chain
 
 from facejob.providers.host_folder import HostFolder
 from facejob.records.globs import Globs
@@ -23,6 +24,7 @@ class Capture(LocalFile):
     stamp: int
     complete: bool = False
     inherited: bool = False
+    changed_ns: int = 0
     closed_at: float = 0
     stored: bool = False
 
@@ -71,9 +73,10 @@ class Spool:
     def remember(self, captures: Iterable[Capture]) -> None:
         """Write verdicts down for a later agent. On a full disk they are lost, but no file is."""
         rows = ([c.name, c.size, c.modified_ns, c.stamp, c.complete, c.inherited, self._copy_name(c)] for c in captures)
-        if text := "".join(f"{json.dumps(row)}\n" for row in rows):
+        if first := next(rows, None):
             with suppress(OSError), self._folder.journal.open("a") as journal:
-                journal.write(f"\n{text}")
+                # Each starts a line, in case a kill cut the one before.
+                journal.writelines(f"\n{json.dumps(row)}" for row in chain([first], rows))
 
     def _copy_name(self, capture: Capture) -> str | None:
         return os.path.basename(capture.location) if self.holds(capture) else None

@@ -49,7 +49,7 @@ class Closes:
         )
         with self._lock:
             for event in self._inotify.read(timeout=0):
-                name = self._watched.get(event.wd, "") + event.name
+                name = sys.intern(self._watched.get(event.wd, "") + event.name)
                 if event.wd < 0:  # Events were lost.
                     self._closed_at.clear()
                 elif event.mask & folder:

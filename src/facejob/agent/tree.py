@@ -2,6 +2,7 @@
 
 import os
 import stat
+import sys
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -32,7 +33,7 @@ class Tree:
         while folders:
             prefix = folders.pop()
             for entry in self._entries(prefix, unlock):
-                name = prefix + entry.name
+                name = sys.intern(prefix + entry.name)
                 if name not in known and name in self.excluded:
                     continue
                 self._kept.add(name)

@@ -4,7 +4,6 @@ A kill closes files too. So a closed file is complete only if it was renamed int
 or exited 0. Anything else is suspect.
 """
 
-import os
 import threading
 import time
 from collections.abc import Collection, Mapping
@@ -36,7 +35,7 @@ class Watcher:
         self._accept(spool.recall(), remember=False)
 
     def inherit(self, names: Collection[str]) -> None:
-        captures = [self._capture(name, found) for name, found in self._changed() if name in names]
+        captures = [capture for name, capture in self._changed().items() if name in names]
         for capture in captures:
             capture.complete = capture.inherited = True
         self._accept(captures)
@@ -53,38 +52,38 @@ class Watcher:
             changed = self._changed(job.exited)
             pause = max(_SCAN_SECONDS, 10 * (time.monotonic() - started))
             self._judge(changed, job, started)
+            del changed
 
-    def _judge(self, changed: list[tuple[str, os.stat_result]], job: JobProcess, now: float) -> None:
+    def _judge(self, changed: dict[str, Capture], job: JobProcess, now: float) -> None:
         if job.exited.is_set():
             return
-        self._settle(dict(changed), now)
-        fresh = [(name, found) for name, found in changed if name not in self._settling]
+        self._settle(changed, now)
+        fresh = {name: capture for name, capture in changed.items() if name not in self._settling}
         writing = job.writing() if fresh else set()
         if fresh and self._closes:
             self._closes.catch_up()
-        small = sum(found.st_size < MIB for _, found in fresh)
-        for name, found in fresh:
+        small = sum(capture.size < MIB for capture in fresh.values())
+        for name, capture in fresh.items():
             if job.exited.is_set():
                 return
-            capture = self._capture(name, found)
             if self._real_path(name) in writing:
                 self._keep_a_glimpse(capture, job, now)
-            elif not 0 <= time.time_ns() - found.st_ctime_ns < _CLOCK_TICK_NS and not self._emptied(capture):
+            elif not 0 <= time.time_ns() - capture.changed_ns < _CLOCK_TICK_NS and not self._emptied(capture):
                 self._open_since.pop(name, None)
                 worth_copying = small <= _MOST_SMALL_COPIES or capture.size >= MIB
                 if not worth_copying or self.spool.copy(capture, needless=job.exited.is_set):
                     capture.closed_at = self._closed_at(name, default=time.monotonic())
                     self._settling[name] = capture
-        self._settle(dict(changed), now)
+        self._settle(changed, now)
 
-    def _settle(self, changed: Mapping[str, os.stat_result], alive_at: float) -> None:
+    def _settle(self, changed: Mapping[str, Capture], alive_at: float) -> None:
         """The job was alive at that time, and later writes or deletions show it too."""
         settled = [
             capture
             for name, capture in self._settling.items()
             if capture.closed_at + LIVES_ON_SECONDS <= alive_at
             or name not in changed
-            or stamp_of(changed[name]) != capture.stamp
+            or changed[name].stamp != capture.stamp
         ]
         for capture in settled:
             del self._settling[capture.name]
@@ -113,13 +112,13 @@ class Watcher:
         if self._closes:
             self._closes.catch_up()
         changed = self._changed(unlock=True)
-        self._settle(dict(changed), exited_at)
+        self._settle(changed, exited_at)
         captures = []
-        for name, found in changed:
+        for name, found in changed.items():
             known = self.latest.get(name)
-            if known and known.stamp == stamp_of(found) and (known.complete or not self._closes):
+            if known and known.stamp == found.stamp and (known.complete or not self._closes):
                 continue
-            capture = self._settling.pop(name, None) or self._capture(name, found)
+            capture = self._settling.pop(name, None) or found
             lived_on = self._closed_at(name, default=exited_at) + LIVES_ON_SECONDS <= exited_at
             capture.complete = (exited_0 or lived_on) and self._real_path(name) not in cut_off
             captures.append(capture)
@@ -127,27 +126,23 @@ class Watcher:
         self.spool.remember(capture for capture in captures if capture.complete != exited_0)
         self.backlog.forget_deleted(self.present, all_of_them=exited_0)
 
-    def _changed(
-        self, give_up: threading.Event | None = None, *, unlock: bool = False
-    ) -> list[tuple[str, os.stat_result]]:
+    def _changed(self, give_up: threading.Event | None = None, *, unlock: bool = False) -> dict[str, Capture]:
         """The files that are neither as they were shipped nor known to be complete."""
-        changed, present = [], set()
+        changed, present = {}, set()
         for name, found in self.tree.walk(unlock=unlock):
             stamp = stamp_of(found)
             if give_up and give_up.is_set():
-                return []
+                return {}
             if self._shipped.get(name) != stamp:
                 present.add(name)
                 known = self.latest.get(name)
                 if not (known and known.complete and known.stamp == stamp):
-                    changed.append((name, found))
+                    changed[name] = Capture(name, self._real_path(name), found.st_size, found.st_mtime_ns, stamp)
+                    changed[name].changed_ns = found.st_ctime_ns
         for name in self.latest.keys() - present:
             del self.latest[name]
         self.present = present
         return changed
-
-    def _capture(self, name: str, found: os.stat_result) -> Capture:
-        return Capture(name, self._real_path(name), found.st_size, found.st_mtime_ns, stamp_of(found))
 
     def _real_path(self, name: str) -> str:
         return f"{self.tree.folder}/{self.tree.link_targets.get(name, name)}"

@@ -1,5 +1,7 @@
 """Building images. Each layer's tag is a hash of all that is in it, so nothing is built twice."""
 
+import hashlib
+import json
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -10,7 +12,6 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from docker import APIClient
-
 from facejob.images import recipe
 from facejob.images.bundle import Bundle
 from facejob.images.engine import read_stream, translating
@@ -69,13 +70,32 @@ class Builder:
     def with_code(self, runtime: Image, job: str, code: Bundle) -> Image:
         name = re.sub(r"[^a-z0-9]+", "-", job.lower()).strip("-")[-60:].strip("-") or "job"
         tag = f"facejob/{name}:{digest_of(runtime.id, code.sha256)}"
-        return self._existing(tag) or self._layer(
-            "code",
-            runtime,
-            f"COPY code.tar {recipe.CODE_IN_IMAGE}",
-            {"code.tar": code.path.read_bytes()},
-            tag,
+        if image := self._existing(tag):
+            return image
+        archive = code.path.read_bytes()
+        with suppress(ServiceError), translating("load the code layer"):
+            self._load_layer(runtime, tag, {recipe.CODE_IN_IMAGE.lstrip("/"): archive})
+        return self._layer("code", runtime, f"COPY code.tar {recipe.CODE_IN_IMAGE}", {"code.tar": archive}, tag)
+
+    def _load_layer(self, parent: Image, tag: str, files: Mapping[str, bytes]) -> None:
+        """A build compares whole file systems, which takes seconds. Loading needs only the new layer.
+
+        Only Docker's classic image store takes an archive that leaves out the layers that it has.
+        """
+        known = self.engine.inspect_image(parent.id)
+        if not (known.get("GraphDriver") or {}).get("Data"):
+            return
+        layer = _tar(files)
+        layers = [*known["RootFS"]["Layers"], f"sha256:{hashlib.sha256(layer).hexdigest()}"]
+        config = {"architecture": known["Architecture"], "os": known["Os"], "config": known["Config"]}
+        config |= {"created": known["Created"], "rootfs": {"type": "layers", "diff_ids": layers}}
+        manifest = {"Config": "config.json", "RepoTags": [tag], "Layers": ["layer.tar"] * len(layers)}
+        records = {"config.json": json.dumps(config).encode(), "manifest.json": json.dumps([manifest]).encode()}
+        self.show("building the code layer")
+        read_stream(
+            self.engine.load_image(_tar({**records, "layer.tar": layer})), "load the code layer", lambda _: None
         )
+        self.built.append("code")
 
     def _base(self, environment: Environment) -> Image:
         tag = environment.base_image or recipe.DEFAULT_BASE
@@ -103,8 +123,7 @@ class Builder:
         if image := self._existing(tag):
             return image
         members = {"Dockerfile": f"FROM {parent.tag}\n{steps}\n".encode(), **files}
-        pieces = (tar_header(n, len(data)) + data + tar_padding(len(data)) for n, data in members.items())
-        return self._build(name, tag, BytesIO(b"".join(pieces) + TAR_END), None)
+        return self._build(name, tag, BytesIO(_tar(members)), None)
 
     def _build(self, name: str, tag: str, context: IO[bytes], dockerfile: str | None) -> Image:
         doing = f"build the {name} layer"
@@ -132,3 +151,9 @@ class Builder:
             if self.platform in (None, f"{found['Os']}/{found['Architecture']}"):
                 return Image(tag, found["Id"])
         return None
+
+
+def _tar(files: Mapping[str, bytes]) -> bytes:
+    return (
+        b"".join(tar_header(name, len(data)) + data + tar_padding(len(data)) for name, data in files.items()) + TAR_END
+    )

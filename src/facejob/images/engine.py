@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import docker
-from docker import APIClient
 from docker.errors import APIError, DockerException
 from docker.errors import NotFound as DockerNotFound
 
+import docker
+from docker import APIClient
 from facejob.store.protocol import NotFound
 from facejob.store.retry import ServiceError
 

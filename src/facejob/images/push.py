@@ -4,9 +4,9 @@ import re
 from collections.abc import Callable
 
 import httpx
-from docker import APIClient
 from docker.auth import resolve_repository_name
 
+from docker import APIClient
 from facejob.errors import FacejobError
 from facejob.images.build import Image
 from facejob.images.engine import read_stream, translating

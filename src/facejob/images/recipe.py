@@ -44,7 +44,7 @@ def _step(commands: list[str]) -> str:
     """A script that does nothing where it has been run before."""
     with_uv = [
         'tools="$(mktemp -d)"',
-        f'python3 -m pip install --quiet --no-cache-dir --disable-pip-version-check --target "$tools" {_pin("uv")} 2>&1',
+        f'python3 -m pip install --quiet --no-cache-dir --disable-pip-version-check -t "$tools" {_pin("uv")} 2>&1',
         'export PATH="$PATH:$tools/bin" UV_NO_CACHE=1',
         *commands,
         'rm -rf "$tools"',
@@ -60,7 +60,8 @@ def dependencies_script(environment: Environment, *, cpu_wheels: bool) -> str | 
     if environment.apt:
         commands += [
             "apt-get update -qq",
-            f"DEBIAN_FRONTEND=noninteractive apt-get install -yqq --no-install-recommends {shlex.join(environment.apt)}",
+            "export DEBIAN_FRONTEND=noninteractive",
+            f"apt-get install -yqq --no-install-recommends {shlex.join(environment.apt)}",
             "rm -rf /var/lib/apt/lists/*",
         ]
     if environment.requirements:

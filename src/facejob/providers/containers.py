@@ -2,10 +2,10 @@
 
 from contextlib import suppress
 
-from docker import APIClient
 from docker.types import DeviceRequest
 from docker.types import Mount as DockerMount
 
+from docker import APIClient
 from facejob.images.engine import translating
 from facejob.providers.gpus import GpuRequest
 from facejob.providers.host_folder import AGENT_LOG, CONTAINER_FOLDER

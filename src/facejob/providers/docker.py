@@ -5,7 +5,6 @@ import re
 from functools import cached_property
 
 from docker import APIClient
-
 from facejob.errors import FacejobError
 from facejob.images.engine import connect_engine
 from facejob.providers.containers import container_state, remove_container, start_container

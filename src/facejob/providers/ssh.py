@@ -4,7 +4,6 @@ import re
 from functools import cached_property
 
 from docker import APIClient
-
 from facejob.images.engine import connect_engine
 from facejob.providers.containers import container_state, remove_container, start_container
 from facejob.providers.docker import network_for

@@ -92,7 +92,7 @@ class Download:
 
     def _fetch(self, entry: Entry) -> None:
         if self._is_there(entry):
-            return None
+            return
         for _ in range(3):  # Bytes can also be damaged on their way here.
             try:
                 self._write(entry, verified_blocks(self._records, entry))

@@ -30,7 +30,7 @@ class JsonApi:
         return self.patience.call(lambda: self._send(method, path, body, query))
 
     def call_once(self, method: str, path: str, body: Any = None) -> Any:
-        """For a request that must not be doubled, or that its caller repeats. After a PassingError it may or may not have worked."""
+        """For a request that must not be doubled. After a PassingError it may or may not have worked."""
         for _ in range(10):
             try:
                 return self._send(method, path, body, {})

@@ -1,6 +1,7 @@
 """From local files to verified entries. Large files become plain objects, and many small ones share a tar."""
 
 import hashlib
+import io
 import os
 import re
 import secrets
@@ -80,7 +81,7 @@ class Uploader(Generic[File]):
         whole = [file for file in files if file.size <= BLOCK and not (packed and file.size < _SMALL)]
         yield from in_order(self._plain, whole, 12)
         if packed:
-            for outcomes in in_order(self._pack, _groups(small), 4):
+            for outcomes in in_order(self._pack, _groups(small), 3):
                 yield from outcomes
         # Each of these is sent in parallel parts, within its own share of memory.
         yield from in_order(self._plain, (f for f in files if BLOCK < f.size <= 3 * BLOCK), 4)
@@ -101,7 +102,7 @@ class Uploader(Generic[File]):
     def _pack(self, files: list[File]) -> list[tuple[File, Entry | SourceChanged]]:
         key = f"packs/{secrets.token_hex(8)}/pack.tar"
         outcomes: list[tuple[File, Entry | SourceChanged]] = []
-        tar = bytearray()
+        tar = io.BytesIO()
         for file in files:
             try:
                 with file.opened() as source:
@@ -109,10 +110,11 @@ class Uploader(Generic[File]):
             except SourceChanged as change:
                 outcomes.append((file, change))
                 continue
-            tar += tar_header(file.name, file.size)
-            outcomes.append((file, _entry(file, hashlib.sha256(data).hexdigest(), key, len(tar))))
-            tar += data + tar_padding(file.size)
-        self.store.put(self.prefix + key, bytes(tar + TAR_END))
+            tar.write(tar_header(file.name, file.size))
+            outcomes.append((file, _entry(file, hashlib.sha256(data).hexdigest(), key, tar.tell())))
+            tar.write(data + tar_padding(file.size))
+        tar.write(TAR_END)
+        self.store.put(self.prefix + key, tar.getvalue())
         self.on_sent(sum(file.size for file in files))
         return outcomes
 

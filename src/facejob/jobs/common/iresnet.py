@@ -92,11 +92,9 @@ def is_safetensors(path: Path) -> bool:
 
 def read_state_dict(path: Path) -> dict[str, Tensor]:
     """Read safetensors, or a PyTorch state dict without running any code in it."""
+    state: object
     try:
-        if is_safetensors(path):
-            state = load_file(path)
-        else:
-            state = torch.load(path, map_location="cpu", weights_only=True)
+        state = load_file(path) if is_safetensors(path) else torch.load(path, map_location="cpu", weights_only=True)
     except (SafetensorError, pickle.UnpicklingError, OSError, RuntimeError, EOFError, LookupError) as error:
         raise JobError(
             f"{path.name} can't be read as weights: it is damaged or holds more than tensors. "

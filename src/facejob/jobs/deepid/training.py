@@ -63,7 +63,7 @@ def shift_and_flip(pixels: Tensor) -> Tensor:
 
 def pieces(rows: Tensor) -> tuple[Tensor, ...]:
     """A CPU is fastest on pieces whose activations stay in its cache."""
-    return rows.split(64 if rows.device.type == "cpu" else 2048)
+    return torch.split(rows, 64 if rows.device.type == "cpu" else 2048)
 
 
 @torch.no_grad()

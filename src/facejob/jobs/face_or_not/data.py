@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -77,7 +78,7 @@ def _split(examples: dict[int, Example]) -> dict[int, Example]:
     """Validation and test each take a tenth of the rarer label, and as many of the other."""
     by_label = [[row for row in examples if examples[row].label == label] for label in range(len(LABELS))]
     size = min(map(len, by_label)) // 10
-    held_out = {}
+    held_out: dict[int, Any] = {}
     for rows in by_label:
         held_out |= dict.fromkeys(rows[:size], "test") | dict.fromkeys(rows[size : 2 * size], "validation")
     return {row: replace(example, split=held_out.get(row, "train")) for row, example in examples.items()}

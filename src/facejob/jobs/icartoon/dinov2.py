@@ -36,7 +36,7 @@ SIZES = {
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor) -> Tensor:
     if queries.is_cpu and queries.dtype == torch.bfloat16:  # There the fused kernel is the slower one.
-        return (queries * _HEAD_WIDTH**-0.5 @ keys.contiguous().mT).softmax(-1) @ values
+        return torch.softmax(queries * _HEAD_WIDTH**-0.5 @ keys.contiguous().mT, -1) @ values
     return F.scaled_dot_product_attention(queries, keys, values)
 
 

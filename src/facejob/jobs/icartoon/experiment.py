@@ -106,7 +106,7 @@ class Experiment:
         return backbone
 
     def train(self) -> dict[str, Any]:
-        params, metrics = self.params, {}
+        params, metrics = self.params, dict[str, Any]()
         series = Series() if params.trained else None
         for variant, (train_faces, dev_faces) in self.splits.items():
             assert series

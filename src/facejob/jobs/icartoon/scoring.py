@@ -42,7 +42,7 @@ def rank1(embeddings: Tensor, faces: Sequence[Face], *, only_distractors: bool, 
 
     The match must beat the faces with no identity or, without `only_distractors`, every other face of its group.
     """
-    units = []
+    units: list[tuple[int, ...]] = []
     for unit, labels in _groups(embeddings, faces):
         rivals = labels < 0 if only_distractors else torch.ones_like(labels, dtype=torch.bool)
         gallery, gallery_labels = unit[rivals], labels[rivals]

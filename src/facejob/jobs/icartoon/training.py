@@ -69,7 +69,8 @@ class Training:
         self.batches = objective.examples // params.batch_size
         if not self.batches:
             raise JobError(
-                f"a batch needs {params.batch_size} training images, and there are {objective.examples}. Lower -p batch_size."
+                f"a batch needs {params.batch_size} training images, and there are {objective.examples}. "
+                "Lower -p batch_size."
             )
         self.steps = params.epochs * self.batches
         groups = [{"params": backbone.trainable}, {"params": list(objective.parameters())}]
