@@ -4,6 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/uv pip install --quiet --compile-bytecode --python $(BIN)/python
 export UV_CONSTRAINT := $(CURDIR)/constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test lint bench campaign dev
 
@@ -11,7 +12,7 @@ demo: .venv/cli.stamp
 	$(BIN)/facejob run face_or_not --preset sample
 
 test: dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 3 --dist loadgroup $(if $(SLOW),,-m "not slow") $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 4 --dist loadgroup $(if $(SLOW),,-m "not slow") $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

@@ -112,5 +112,5 @@ def hub(user, tmp_path):
 def real_data():
     """The folder of real image sets, which are not ours to include."""
     if not os.environ.get("FACEJOB_TEST_DATA"):
-        raise Missing("FACEJOB_TEST_DATA is not set")
+        pytest.skip("FACEJOB_TEST_DATA is not set")
     return Path(os.environ["FACEJOB_TEST_DATA"]).resolve()
