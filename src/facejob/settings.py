@@ -9,6 +9,8 @@ from typing import Any
 from facejob.errors import FacejobError
 
 PROJECT_FILE = "facejob.toml"
+FETCHED_FOLDER = "facejob-runs"
+"""Where fetched files and reports go by default. It is never shipped as code."""
 # A cloned repository must not be able to send keys elsewhere, or to waive a guard.
 PROJECT_SETTINGS = (
     "store",

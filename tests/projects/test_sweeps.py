@@ -39,6 +39,15 @@ def test_a_killed_sweep_finishes_only_what_is_missing_and_feeds_a_follow_up(user
     assert "['1', '2', '3']" in other("run", "train.py", "--input", f"fits=sweep:{sweep['sweep_id']}").stdout
 
 
+def test_its_own_table_report_and_fetched_files_make_no_new_sweep(user):
+    user.script(JOB)
+    user.tell("go")
+    sweep_id = user.json(*SWEEP, "--csv", "table.csv")["sweep_id"]
+    user("report", sweep_id)
+    user("artifacts", "get", "last")
+    assert user.json(*SWEEP, "--csv", "table.csv")["sweep_id"] == sweep_id and starts(user) == ["1", "2", "3"]
+
+
 def test_a_failure_repeats_only_its_own_cell(user):
     user.script(JOB.replace('tell("second"); wait_for("go")', 'assert os.path.exists(os.environ["SIGNALS"] + "/go")'))
     assert [run["status"] for run in user.json(*SWEEP, "--max-parallel", "3", expect=1)["runs"]] == [

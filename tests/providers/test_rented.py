@@ -37,7 +37,7 @@ only_runpod = pytest.mark.parametrize("cloud", [RunPod], indirect=True)
 
 def test_a_run_is_quoted_billed_and_torn_down(user, cloud):
     cloud.habits.add("throttle" if cloud.name == "runpod" else "none")
-    user.script("write('model.pt', b'w'); print(os.environ)")
+    user.script("write('model.pt', b'w'); print(dict(os.environ))")
     assert "--yes" in user.error(*RUN[:-1]) and not ours(cloud)
     done = user(*RUN, "--json")
     receipt = json.loads(done.stdout)

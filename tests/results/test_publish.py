@@ -110,7 +110,7 @@ def test_only_a_hugging_face_account_is_needed(user, hub):
     rent = ("--gpu", "a100", "--yes", "--accept-loss", *GATE, "--publish", "me/model")
     assert "FACEJOB_HOST_HF_TOKEN" in train(user, "1", *rent, expect=2)["error"]
     user.env["FACEJOB_HOST_HF_TOKEN"] = HOST_TOKEN
-    hub.machine_env = {"HF_ENDPOINT": hub.url, "HF_HOME": str(user.folder / "host-cache")}
+    hub.machine_env = {"HF_HOME": str(user.folder / "host-cache")}
     receipt = train(user, "1", *rent)
     assert receipt["published"] and hub.buckets["me/runs"].private
     assert WRITE_TOKEN not in Launch.pop_from(dict(hub.machines[0].env)).model_dump_json()

@@ -46,10 +46,12 @@ class Agent:
     def __init__(self, launch: Launch) -> None:
         os.makedirs(launch.folder, exist_ok=True)
         self._folder = HostFolder(os.path.realpath(launch.folder))
-        fcntl.flock(os.open(launch.folder, os.O_RDONLY), fcntl.LOCK_EX)
+        with suppress(OSError):  # Some providers' volumes have no locks, and there only one agent runs.
+            fcntl.flock(os.open(launch.folder, os.O_RDONLY), fcntl.LOCK_EX)
         self._host = OwnHost(launch.controls)
         self._launch = (self._folder.start.exists() and self._host.handed_launch(launch.spec.run_id)) or launch
         self._spec = self._launch.spec
+        os.environ.update(self._launch.env)
         secrets = [*self._launch.secret_values(), *(os.environ.get(name, "") for name in _INHERITED_SECRETS)]
         self._log = Log(self._folder.job_log, secrets)
         self._limits = Limits(self._launch)

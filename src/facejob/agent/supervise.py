@@ -25,6 +25,7 @@ from facejob.errors import FacejobError
 from facejob.providers.host_folder import HostFolder
 from facejob.records.launch import Launch
 from facejob.records.progress import Ending
+from facejob.records.text import readable_name
 from facejob.records.units import KIB, duration
 
 
@@ -156,7 +157,7 @@ class Supervisor:
     def _ending(self, stop: Stop, exit_code: int | None) -> Ending:
         return Ending(
             status=stop.status,
-            reason=self.log.mask(stop.reason),
+            reason=readable_name(self.log.mask(stop.reason)),
             interrupted=stop.interrupted,
             exit_code=exit_code,
             started_at=self.pulse.heartbeat.started_at,

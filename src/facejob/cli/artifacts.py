@@ -6,8 +6,9 @@ from typing import Annotated
 from typer import Argument, Option
 
 from facejob.cli.options import Json, RunName, Store, client_for
+from facejob.settings import FETCHED_FOLDER
 
-Out = Annotated[Path | None, Option("--out", "-o", metavar="DIR", help="The default is runs/RUN.")]
+Out = Annotated[Path | None, Option("--out", "-o", metavar="DIR", help=f"The default is {FETCHED_FOLDER}/RUN.")]
 
 
 def list_files(run: RunName, store: Store = None, as_json: Json = False) -> None:
@@ -56,7 +57,7 @@ def get(
 
     with client_for(store, as_json) as client:
         found = find_run(client, run)
-        out = out or Path("runs", found.id)
+        out = out or Path(FETCHED_FOLDER, found.id)
         fetched = fetch(found, out, paths or (), version)
         files = [*fetched.written, *fetched.already_right]
         if suspect := [entry.path for entry in files if not entry.complete]:
@@ -101,7 +102,7 @@ def code(run: RunName, out: Out = None, store: Store = None, as_json: Json = Fal
 
     with client_for(store, as_json) as client:
         found = find_run(client, run)
-        out = out or Path("runs", f"{found.id}-code")
+        out = out or Path(FETCHED_FOLDER, f"{found.id}-code")
         count = fetch_code(found, out)
         if as_json:
             return emit_json({"run_id": found.id, "out": one_line(out), "sha256": found.spec.code.sha256})

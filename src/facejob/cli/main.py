@@ -11,6 +11,8 @@ from facejob.errors import FacejobError
 def main() -> None:
     # Start-up makes many objects and little garbage.
     gc.set_threshold(200_000)
+    for stream in sys.stdout, sys.stderr:
+        stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = 0
     try:
         _prestart_agent(sys.argv[1:])

@@ -7,6 +7,7 @@ from facejob.records.receipt import Receipt
 from facejob.records.text import one_line, some
 from facejob.records.units import counted, duration, size, usd
 from facejob.runner.tables import flat, metric_names, shown
+from facejob.settings import FETCHED_FOLDER
 
 _TEARDOWN = {"confirmed": "teardown confirmed", "parked": "parked, with the outputs on its disk"}
 
@@ -51,7 +52,7 @@ def print_receipt(receipt: Receipt, *, as_json: bool, store: str | None = None, 
     elif receipt.status in ("starting", "running", "saving"):
         print(f"Follow it: facejob runs wait {receipt.run_id}{where}")
     elif receipt.artifacts:
-        print(f"Fetch the files: facejob artifacts get {receipt.run_id} --out runs/{receipt.run_id}{where}")
+        print(f"Fetch the files: facejob artifacts get {receipt.run_id} --out {FETCHED_FOLDER}/{receipt.run_id}{where}")
 
 
 def _files(receipt: Receipt) -> str | None:

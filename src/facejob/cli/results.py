@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option
 
 from facejob import errors
 from facejob.cli.options import Gates, Json, NoGate, RunName, Store, client_for
+from facejob.settings import FETCHED_FOLDER
 
 
 def publish(
@@ -71,7 +72,7 @@ def publish(
 
 def report(
     runs: Annotated[list[str], Argument(metavar="RUN...", help="Runs, or the id of a sweep.")],
-    out: Annotated[Path, Option("--out", "-o", metavar="FILE")] = Path("report.html"),
+    out: Annotated[Path, Option("--out", "-o", metavar="FILE")] = Path(FETCHED_FOLDER, "report.html"),
     store: Store = None,
     as_json: Json = False,
 ) -> None:

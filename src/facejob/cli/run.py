@@ -3,6 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -137,7 +138,8 @@ def run(
             raise
         client.observer.close()
         print_receipt(receipt, as_json=as_json, store=request.store)
-    raise Exit(receipt.exit)
+    was_started = not receipt.no_host and receipt.status != "cancelled"
+    raise Exit(0 if detach and was_started else receipt.exit)
 
 
 @_with_request_flags
@@ -157,14 +159,13 @@ def sweep(
     from facejob.cli.sweep_view import print_sweep
     from facejob.runner.sweep import cells_of, run_sweep, split_values
 
-    request = _request(**flags)
+    # Shipping the table would change the code, and so make the next command a new sweep.
+    request = replace(_request(**flags), not_code=[csv.resolve()] if csv else [])
     values = {key: split_values(text) for key, text in _pairs("--grid", grid).items()}
     if csv and (csv.is_dir() or not csv.parent.is_dir()):
         raise FacejobError(f"--csv {csv} is a folder, or is in one that doesn't exist.")
     with client_for(request.store, as_json, request.fallback_store) as client:
         if dry_run:
-            from dataclasses import replace
-
             from facejob.cli.plan_view import print_plan
             from facejob.runner.dry_run import plan_only
 

@@ -46,4 +46,4 @@ def print_sweep(outcome: SweepOutcome, sort: str | None, csv: Path | None, *, as
     print_table(["RUN", "STATUS", *keys, *metrics[:5]], table, right=metrics)
     if done < len(rows):
         print("Run the same command again to finish the rest.")
-    print(f"Compare them: facejob report {outcome.sweep_id} --out report.html")
+    print(f"Compare them: facejob report {outcome.sweep_id}")

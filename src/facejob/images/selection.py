@@ -10,13 +10,25 @@ from typing import TYPE_CHECKING, NamedTuple
 from facejob.errors import FacejobError
 from facejob.records.globs import CACHES, CREDENTIALS, Globs
 from facejob.records.units import MIB, size
+from facejob.settings import FETCHED_FOLDER, read_text
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec
 
 SIZE_LIMIT, FILE_LIMIT = 500 * MIB, 100_000
 _KEY_FILES = ("*.pem", "*.key", "*.p12", "*.pfx", "id_rsa*", "id_ecdsa*", "id_ed25519*", "kaggle.json")
-_NEVER = (*CACHES, *CREDENTIALS, *_KEY_FILES, "credentials.json", ".gnupg", ".hg", ".svn", ".tox", "*.pyc")
+_NEVER = (
+    *CACHES,
+    *CREDENTIALS,
+    *_KEY_FILES,
+    "credentials.json",
+    ".gnupg",
+    ".hg",
+    ".svn",
+    ".tox",
+    "*.pyc",
+    FETCHED_FOLDER,
+)
 
 
 class CodeFile(NamedTuple):
@@ -123,8 +135,6 @@ class _Selector:
 
 
 def _read_rules(folder: Path, name: str = ".gitignore") -> Iterator[_Rules]:
-    from facejob.settings import read_text
-
     if not (folder / name).is_file():
         return
     from pathspec import GitIgnoreSpec

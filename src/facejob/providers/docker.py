@@ -20,7 +20,7 @@ _LOOPBACK = r"(//|=)(localhost|127\.[0-9.]+|\[::1\])([:/&]|$)"
 def network_for(launch: Launch, settings: Settings) -> str | None:
     """A container reaches a store on the host's loopback only from the host's network."""
     urls = [access.url for access in (*launch.stores, *launch.input_access.values())]
-    on_loopback = any(re.search(_LOOPBACK, url) for url in (*urls, launch.spec.env.get("HF_ENDPOINT", "")))
+    on_loopback = any(re.search(_LOOPBACK, url) for url in (*urls, launch.env.get("HF_ENDPOINT", "")))
     return settings.docker_network or ("host" if on_loopback else None)
 
 

@@ -30,7 +30,7 @@ class KubernetesProvider(Provider):
         try:
             from kubernetes import client, config
         except ImportError:
-            raise FacejobError("Kubernetes needs an extra: pip install 'facejob[kubernetes]'.") from None
+            raise FacejobError("Kubernetes needs its client beside facejob: pip install kubernetes.") from None
         self._settings, self._patience, self._api_error = settings, Patience(), client.ApiException
         try:
             api = config.new_client_from_config()

@@ -61,6 +61,8 @@ class Launch(Record):
     stores: list[Access]
     """Where outputs go, in order of preference."""
     secrets: dict[str, str] = Field({}, repr=False)
+    env: dict[str, str] = {}
+    """The client's settings that libraries on the host must share."""
     input_access: dict[str, Access] = {}
     code: str | None = None
     """The code's tar, if the host has it already."""

@@ -5,7 +5,7 @@ import math
 from contextlib import suppress
 from typing import Any
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from facejob.records.units import MIB
 
@@ -24,7 +24,7 @@ def parse_metrics(data: bytes) -> dict[str, Any]:
         raise ValueError("it is nested too deeply") from None
     if not isinstance(metrics, dict):
         raise ValueError("it is not a JSON object")
-    json.loads(to_json(metrics))  # What could not be written into a record is refused here.
+    from_json(to_json([[metrics]]))  # What could not be read back from a record is refused here.
     return metrics
 
 

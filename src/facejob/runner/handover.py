@@ -1,6 +1,7 @@
 """What a host is given: the way to its stores and inputs, its secrets, and its limits."""
 
 import hashlib
+import os
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +23,14 @@ from facejob.store.urls import is_folder, open_store
 
 _KUBERNETES_RESTARTS = 3
 _MOST_NAMED_RUNS = 8
+_SHARED_SETTINGS = (
+    "AWS_EC2_METADATA_DISABLED",
+    "HF_ENDPOINT",
+    "HF_HUB_DISABLE_TELEMETRY",
+    "HF_HUB_DISABLE_XET",
+    "HF_HUB_DOWNLOAD_TIMEOUT",
+    "HF_HUB_ETAG_TIMEOUT",
+)
 
 
 @dataclass
@@ -54,6 +63,7 @@ class Handover:
             folder=self.provider.folder(run.id),
             stores=[self._store_access(url, number) for number, url in enumerate(store_urls)],
             secrets={name: value for name in spec.secrets if (value := find_secret(name)) is not None},
+            env={name: os.environ[name] for name in _SHARED_SETTINGS if name in os.environ},
             code=runtime.code,
             python=runtime.python,
             controls=self.provider.controls(),

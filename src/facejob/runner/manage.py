@@ -41,6 +41,8 @@ def extend(run: Run, more: float | None, timeout: float | None) -> float:
         if before is None:
             raise FacejobError(f"run {run.id} has no timeout. Give it one with --timeout.")
         timeout = before + (more or 0)
+    if timeout <= 0:
+        raise FacejobError(f"a timeout of 0 would stop the job at once. For that: `facejob runs cancel {run.id}`.")
     longest = run.hosts.longest_timeout
     if longest is not None and timeout > max(longest, before or 0):
         raise FacejobError(

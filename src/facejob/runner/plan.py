@@ -94,7 +94,7 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         GpuRequest.parse(gpu)
     timeout = request.timeout or declared.timeout or (job.rented_timeout if provider in KEYS else None)
     local = [Path(given.source) for given in inputs if given.kind == "local"]
-    selection = job.select([*local, *not_code(client)])
+    selection = job.select([*local, *request.not_code, *not_code(client)])
     _make_room_for(inputs, selection)
     spec = Spec(
         run_id=new_run_id(),

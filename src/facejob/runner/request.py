@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
 
 
@@ -34,3 +35,5 @@ class RunRequest:
     gates: Sequence[str] = ()
     publish: str | None = None
     no_gate: bool = False
+    not_code: Sequence[Path] = ()
+    """What this command writes into the project."""
