@@ -11,6 +11,7 @@ SHORTER = {"face_or_not": ["-p", "epochs=2"], "iresnet_folds": ["-p", "condition
 
 
 @pytest.mark.parametrize("name", PRESETS)
+@pytest.mark.slow
 def test_the_smoke_preset_is_labelled_and_never_published(user, name):
     receipt = user.json("run", name, "--preset", PRESETS[name], *SHORTER.get(name, []))
     assert receipt["sample"] and receipt["metrics"] and not receipt["gates"]

@@ -16,7 +16,7 @@ from tests.rigs.s3 import SECRET, FaultyProxy
 RUN = ("run", "train.py", "--gpu", "a100", "--yes")
 
 
-@pytest.fixture(params=[RunPod, Vast])
+@pytest.fixture(params=[RunPod, pytest.param(Vast, marks=pytest.mark.slow)])
 def cloud(request, user, minio, prefix, tmp_path):
     with request.param(tmp_path) as stand_in, FaultyProxy(minio) as stand_in.store:
         user.env |= stand_in.env | {"FACEJOB_STORE": minio.url(prefix, through=stand_in.store)}
@@ -92,6 +92,7 @@ def test_the_host_ends_itself_after_the_command_is_killed(user, cloud):
 
 
 @pytest.mark.parametrize("trouble", ["no-capacity", "lost-reply", "failure-with-id", "stuck", "broken-gpu"])
+@pytest.mark.slow
 def test_a_bad_start_leaves_no_orphan(user, cloud, trouble):
     cloud.trouble = [trouble]
     user.env["FACEJOB_BOOT_TIMEOUT"] = "6s" if trouble in ("stuck", "failure-with-id") else "2m"
@@ -140,6 +141,7 @@ def test_ctrl_c_while_the_host_boots_releases_it(user, cloud):
 
 
 @pytest.mark.parametrize("habit", ["delete-500", "delete-ignored"])
+@pytest.mark.slow
 def test_a_delete_that_did_not_work_is_exit_7(user, cloud, habit):
     cloud.habits = {habit, "stop-500"}
     done = user(*RUN, expect=7)
@@ -192,6 +194,7 @@ def test_held_outputs_park_the_host_and_recover_brings_new_credentials(user, clo
 
 
 @only_runpod
+@pytest.mark.slow
 def test_a_host_that_cannot_park_says_its_rate_and_keeps_trying(user, cloud):
     cloud.habits = {"stop-500"}
     cloud.store.rule = lambda request: "403" if "/files/" in request.path else None
@@ -202,6 +205,7 @@ def test_a_host_that_cannot_park_says_its_rate_and_keeps_trying(user, cloud):
 
 
 @only_runpod
+@pytest.mark.slow
 def test_the_host_enforces_max_cost_by_itself(user, cloud):
     assert "Allow at least" in user.error(*RUN, "--max-cost", "0.05")
     user.script("signal.signal(15, lambda *_: (write('last.pt', b'w'), sys.exit())); tell('ready'); time.sleep(1000)")
@@ -272,6 +276,7 @@ def test_gpus_doctor_and_the_cheapest_provider(user, minio, prefix, tmp_path):
 
 
 @only_runpod
+@pytest.mark.slow
 def test_a_sweep_reserves_each_cells_worst_case(user, cloud):
     sweep = ("sweep", *RUN[1:], "--grid", "seed=1,2,3", "--max-parallel", "3", "--timeout", "1m")
     worst = user.json(*sweep, "--dry-run")["quote"]["worst_case_usd"]

@@ -105,6 +105,7 @@ def test_wait_publishes_for_a_detached_run_and_a_missed_gate_does_not(user, hub)
     assert user.json("runs", "wait", "last")["published"] and hub.repos["me/model"].files
 
 
+@pytest.mark.slow
 def test_only_a_hugging_face_account_is_needed(user, hub):
     user.env["FACEJOB_STORE"] = BUCKET
     rent = ("--gpu", "a100", "--yes", "--accept-loss", *GATE, "--publish", "me/model")
@@ -117,6 +118,7 @@ def test_only_a_hugging_face_account_is_needed(user, hub):
     assert user.elsewhere().files()["optimizer.pt"] == b"optimizer.pt"
 
 
+@pytest.mark.slow
 def test_the_hub_as_a_fallback_and_a_public_bucket(user, hub, proxy):
     hub.buckets["me/open"] = Repo(private=False)
     assert "is public" in train(user, "1", "--store", "hf://buckets/me/open", expect=2)["error"]

@@ -80,6 +80,7 @@ def test_a_job_that_ignores_sigterm_is_killed_after_its_grace(user, on):
     assert (receipt["status"], receipt["exit_code"]) == ("timed_out", 137) and user.files() == {"last.pt": b"saved"}
 
 
+@pytest.mark.slow
 def test_cancel_and_extend_from_another_machine(user, s3, prefix):
     user.env["FACEJOB_STORE"] = s3.url(prefix)
     user.script("signal.signal(15, lambda *_: (write('last.pt', b'w'), sys.exit())); tell('ready'); time.sleep(100)")
@@ -150,6 +151,7 @@ def test_a_child_that_keeps_stdout_open_does_not_keep_the_run(user, on):
     assert user.files() == {"late": b"1\n2\n3\n"} and not user.processes()
 
 
+@pytest.mark.slow
 def test_odd_logs_are_kept_whole(user, s3, prefix):
     odd = b"\xff\xfe not text\n10%\r20%\r\x1b[31mred\x1b[0m\x1b]0;title\x07\n"
     user.script(f"sys.stdout.buffer.write({odd!r}); sys.stdout.buffer.write(b'x' * 100_000_000)")

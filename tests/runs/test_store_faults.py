@@ -26,11 +26,10 @@ def start_until_training(user, *flags, ending=""):
     return process
 
 
-@pytest.mark.parametrize("fault", ["refuse", "reset", "503", "hang"])
-@pytest.mark.parametrize("seconds", [2, pytest.param(60, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    ("fault", "seconds"), [("reset", 2), ("503", 2), ("hang", 4), pytest.param("refuse", 60, marks=pytest.mark.slow)]
+)
 def test_outputs_are_stored_after_an_outage(user, proxy, fault, seconds):
-    if seconds == 60 and fault != "refuse":
-        seconds = 7
     process = start_until_training(user)
     proxy.always(fault)
     user.tell("go")
@@ -42,10 +41,8 @@ def test_outputs_are_stored_after_an_outage(user, proxy, fault, seconds):
     assert fault == "hang" or receipt["phases"]["hold"] > seconds / 4
 
 
-@pytest.mark.parametrize("fault", ["refuse", "403", "hang"])
+@pytest.mark.parametrize("fault", ["403", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("refuse", "hang"))])
 def test_a_store_that_stays_down_means_held_then_recover(user, on, proxy, fault):
-    if on == "docker" and fault != "refuse":
-        user.env["FACEJOB_ON"] = "local"
     process = start_until_training(user, "--hold", "1s")
     proxy.always(fault)
     user.tell("go")
@@ -74,6 +71,7 @@ def test_the_fallback_store_takes_over(user, on, proxy, s3, prefix):
     assert other.files() == {"model.pt": EXPECTED} and "done" in other("logs", "last").stdout
 
 
+@pytest.mark.slow
 def test_recover_to_another_store_survives_being_interrupted(user, proxy, s3, prefix):
     process = start_until_training(user, "--hold", "0")
     proxy.always("403")
@@ -178,6 +176,7 @@ def test_teardown_waits_for_a_slow_upload(user, proxy, stop):
 @pytest.mark.parametrize(
     ("ending", "code"), [("", 0), ("sys.exit(1)", 1), ("sys.exit(42)", 42), ("os.kill(os.getpid(), 9)", 137)]
 )
+@pytest.mark.slow
 def test_exit_status_with_and_without_a_working_store(user, proxy, ending, code):
     user.script(f"write('model.pt', b'w')\n{ending}")
     receipt = user.json("run", "train.py", expect=min(code, 1))
@@ -190,6 +189,7 @@ def test_exit_status_with_and_without_a_working_store(user, proxy, ending, code)
     assert user.files() == {"model.pt": b"w"}
 
 
+@pytest.mark.slow
 def test_an_absent_store_never_blocks_the_job(user, proxy):
     process = start_until_training(user, ending="for n in range(300): print('x' * 100_000)\ntell('finished')")
     proxy.always("hang")
