@@ -7,6 +7,8 @@ import signal
 import subprocess
 import time
 
+import pytest
+
 from tests.rigs import engine as engines
 from tests.rigs.processes import Missing, until
 
