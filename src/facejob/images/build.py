@@ -43,18 +43,18 @@ class Builder:
         """Base, dependencies and agent: all but the code."""
         image = self._own_base(environment, code) if environment.dockerfile else self._base(environment)
         variables = "NVIDIA_DRIVER_CAPABILITIES=compute,utility PIP_ROOT_USER_ACTION=ignore"
-        steps, files = f"USER root\nENV {variables}", {}
+        files = {}
         if authority := os.environ.get("SSL_CERT_FILE"):
-            trusted = " ".join(f"{name}={PREFIX}/ca.pem" for name in _CA_VARIABLES)
-            steps, files = (
-                f"{steps} {trusted}\nCOPY ca.pem {PREFIX}/",
-                {"ca.pem": Path(authority).read_bytes()},
-            )
+            variables += "".join(f" {name}={PREFIX}/ca.pem" for name in _CA_VARIABLES)
+            files["ca.pem"] = Path(authority).read_bytes()
         # Only the default base is known to be able to reach PyTorch's own index.
         cpu_wheels = not gpu and not environment.base_image and not environment.dockerfile
         if script := recipe.dependencies_script(environment, cpu_wheels=cpu_wheels):
-            steps += f"\nCOPY dependencies.sh {PREFIX}/\nRUN UV_COMPILE_BYTECODE=1 sh {PREFIX}/dependencies.sh"
             files["dependencies.sh"] = script.encode()
+        steps = f"USER root\nENV {variables}"
+        # One COPY: Docker's legacy builder fails on a second if the first changed nothing.
+        steps += f"\nCOPY {' '.join(files)} {PREFIX}/" if files else ""
+        steps += f"\nRUN UV_COMPILE_BYTECODE=1 sh {PREFIX}/dependencies.sh" if script else ""
         image = self._layer("dependencies", image, steps, files)
         compiled = f"{recipe.AGENT_COMMAND[0]} -m compileall -q {PREFIX}/agent/lib >/dev/null"
         packages = {"packages.sh": f"{recipe.agent_packages_script()}{compiled} || true\n".encode()}
