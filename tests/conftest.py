@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import signal
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -17,6 +18,8 @@ from tests.rigs.user import User
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=100)
 settings.load_profile("quick")
+# A shell's background job ignores Ctrl-C, and the commands that we start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 if not os.environ.get("FACEJOB_TEST_LIVE"):
     os.environ.update(servers.ENV)
 
