@@ -26,10 +26,6 @@ class CorruptError(FacejobError):
     exit_code = Exit.BAD_OUTPUTS
 
 
-class GateError(FacejobError):
-    exit_code = Exit.GATE_MISSED
-
-
 class NoHostError(FacejobError):
     exit_code = Exit.NO_HOST
 

@@ -3,6 +3,7 @@
 import shlex
 
 from facejob.cli.output import STATUS_STYLES, emit_json, print_fields, styled
+from facejob.records.progress import LIVE
 from facejob.records.receipt import Receipt
 from facejob.records.text import one_line, some
 from facejob.records.units import counted, duration, size, usd
@@ -49,7 +50,7 @@ def print_receipt(receipt: Receipt, *, as_json: bool, store: str | None = None, 
     where = f" --store {shlex.quote(store)}" if store else ""
     if receipt.status == "held":
         print(f"Save the outputs: facejob recover {receipt.run_id}")
-    elif receipt.status in ("starting", "running", "saving"):
+    elif receipt.status in LIVE:
         print(f"Follow it: facejob runs wait {receipt.run_id}{where}")
     elif receipt.artifacts:
         print(f"Fetch the files: facejob artifacts get {receipt.run_id} --out {FETCHED_FOLDER}/{receipt.run_id}{where}")
@@ -68,7 +69,7 @@ def _files(receipt: Receipt) -> str | None:
 def _host(receipt: Receipt) -> str:
     offer = receipt.host
     gpu = f" {offer.gpu_count}x {offer.gpu} at {usd(offer.usd_per_hour)}/h" if offer else ""
-    live = receipt.status in ("starting", "running", "saving")
+    live = receipt.status in LIVE
     teardown = _TEARDOWN.get(receipt.teardown) or ("running" if live else "teardown NOT confirmed: run `facejob gc`")
     when = f" at {receipt.teardown_confirmed_at}" if offer and receipt.teardown_confirmed_at else ""
     return f"{receipt.provider}{gpu}, {teardown}{when}"

@@ -15,6 +15,8 @@ from facejob.records.units import GIB
 from facejob.store.protocol import NotFound
 from facejob.store.retry import ServiceError
 
+OCCUPIED = ("running", "paused", "restarting", "removing")
+"""The states of a container whose agent may still be at work."""
 _SHM_BYTES = 64 * GIB  # Only what is used counts. DataLoader's workers die in Docker's 64 MB.
 
 

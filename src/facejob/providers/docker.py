@@ -7,7 +7,7 @@ from functools import cached_property
 from docker import APIClient
 from facejob.errors import FacejobError
 from facejob.images.engine import connect_engine
-from facejob.providers.containers import container_state, remove_container, start_container
+from facejob.providers.containers import OCCUPIED, container_state, remove_container, start_container
 from facejob.providers.host_folder import CONTAINER_FOLDER
 from facejob.providers.local import LocalProvider
 from facejob.providers.protocol import Host, HostRequest
@@ -63,7 +63,7 @@ class DockerProvider(LocalProvider):
         if host and host.state == "running":
             return host
         state = container_state(self._engine, run_id)
-        if state in ("running", "paused", "restarting", "removing"):
+        if state in OCCUPIED:
             return Host(run_id, run_id, "running")
         return super().find(run_id) or (Host(run_id, run_id, "stopped") if state else None)
 

@@ -3,6 +3,7 @@
 import json
 from typing import Any
 
+from facejob.errors import Exit
 from facejob.providers.gpus import GpuRequest
 from facejob.providers.host_folder import CONTAINER_FOLDER
 from facejob.providers.protocol import HostRequest, host_name
@@ -10,7 +11,7 @@ from facejob.records.spec import SAVE_SECONDS
 
 RUN_LABEL = "facejob/run"
 _LANE_LABEL = "facejob/lane"
-EXIT_REFUSED, EXIT_HELD = 2, 4
+EXIT_REFUSED, EXIT_HELD = int(Exit.USAGE), int(Exit.HELD)
 
 
 def _metadata(request: HostRequest, suffix: str = "") -> dict[str, Any]:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from docker import APIClient
 from facejob.images.engine import connect_engine
-from facejob.providers.containers import container_state, remove_container, start_container
+from facejob.providers.containers import OCCUPIED, container_state, remove_container, start_container
 from facejob.providers.docker import network_for
 from facejob.providers.host_folder import CONTAINER_FOLDER
 from facejob.providers.local import ended_host
@@ -78,7 +78,7 @@ class SshProvider(Provider):
 
     def find(self, run_id: str, host_id: str | None = None) -> Host | None:
         state = container_state(self._engine, run_id)
-        if state in ("running", "paused", "restarting", "removing"):
+        if state in OCCUPIED:
             return Host(run_id, run_id, "running")
         if state or self._run('[ ! -d "$1" ] || echo yes', self._path(run_id)).endswith("yes\n"):
             return ended_host(run_id, self.window(run_id))

@@ -9,6 +9,7 @@ from facejob.records.manifest import MANIFEST_PATTERN
 
 Outcome = Literal["succeeded", "failed", "timed_out", "cancelled"]
 Status = Literal["starting", "running", "saving", "held", "lost"] | Outcome
+LIVE = ("starting", "running", "saving")
 
 
 class GpuUse(Model):

@@ -7,7 +7,7 @@ from facejob.errors import Exit
 from facejob.records.base import Model, Record
 from facejob.records.gates import Verdict
 from facejob.records.hosts import Offer, Publication, Teardown
-from facejob.records.progress import Status
+from facejob.records.progress import LIVE, Status
 from facejob.records.spec import Code, Input
 
 
@@ -81,7 +81,7 @@ class Receipt(Record):
     @property
     def exit(self) -> Exit:
         """The command's exit code: the first row that holds."""
-        if self.status in ("starting", "running", "saving"):
+        if self.status in LIVE:
             return Exit.SUCCEEDED
         rows = {
             Exit.NO_HOST: self.no_host,

@@ -23,10 +23,6 @@ TEARDOWN_POLLS = 12
 _CANCELLED = "cancelled on request"
 
 
-class Refusal(FacejobError):
-    """Nothing was started, and another offer would fare no better."""
-
-
 def boot(run: Run, offers: Sequence[Offer], request_for: Callable[[Offer, float], HostRequest], *, wait: bool) -> None:
     """Returns with a live agent, or with the run sealed as failed or cancelled."""
     observer = run.client.observer
@@ -60,7 +56,7 @@ def boot(run: Run, offers: Sequence[Offer], request_for: Callable[[Offer, float]
             return seal_unstarted(run, "cancelled", _CANCELLED)
         if not isinstance(failure, NoCapacity) or not run.rented:
             if not any(attempt.host_id and attempt.offer.usd_per_hour for attempt in run.hosts.attempts):
-                raise Refusal(str(failure))
+                raise FacejobError(str(failure))
             break
         observer.note(f"{offer.provider} {offer.gpu}: {failure}")
         run.primary.store.delete([run.primary.prefix + NAMES[kind] for kind in (Control, Heartbeat)])

@@ -15,7 +15,7 @@ from facejob.runner.follow import follow
 from facejob.runner.inputs import outputs_in
 from facejob.runner.launch import Launcher, host_store
 from facejob.runner.lookup import open_run
-from facejob.runner.quote import expected_usd, live_offers
+from facejob.runner.quote import MOST_OFFERS, expected_usd, live_offers
 from facejob.runner.receipt import ask_for_bill, make_receipt
 from facejob.runner.renting import need_of
 from facejob.runner.run import Run
@@ -80,5 +80,5 @@ def offers_within_quote(client: Client, spec: Spec, providers: list[str]) -> lis
         return []
     offers, failures = live_offers(client, [name for name in providers if key_of(name)], need_of(spec))
     if fitting := [offer for offer in offers if offer.usd_per_hour <= (spec.max_usd_per_hour or 0)]:
-        return sorted(fitting, key=lambda offer: expected_usd(offer, spec.timeout or 0))[:8]
+        return sorted(fitting, key=lambda offer: expected_usd(offer, spec.timeout or 0))[:MOST_OFFERS]
     raise NoHostError(" ".join(["there is no offer at or below the confirmed quote now.", *failures]))

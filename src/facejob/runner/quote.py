@@ -13,7 +13,7 @@ from facejob.store.parallel import in_order
 
 MOST_BOOTS = 3
 """Hosts that one run may pay for before it gives up."""
-_MOST_OFFERS = 8
+MOST_OFFERS = 8
 _DEAREST_STAND_IN = 1.5
 _LEAST_SECONDS = 60
 _IMAGE_GB = 3
@@ -73,7 +73,7 @@ def make_quote(offers: Sequence[Offer], spec: Spec, boot_limit: float, expected_
             f"{duration(spec.reserved_seconds)} are reserved for saving. Allow at least {usd(least + 0.005)}, "
             "or shorten --hold."
         )
-    chosen = [o for o in fitting if o.usd_per_hour <= _DEAREST_STAND_IN * fitting[0].usd_per_hour][:_MOST_OFFERS]
+    chosen = [o for o in fitting if o.usd_per_hour <= _DEAREST_STAND_IN * fitting[0].usd_per_hour][:MOST_OFFERS]
     phases = {
         "boot": boot_limit * min(len(chosen), MOST_BOOTS),
         "timeout": spec.timeout,

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from facejob.providers.protocol import Host
 from facejob.records.hosts import Teardown
-from facejob.records.progress import Heartbeat, Result, Status
+from facejob.records.progress import LIVE, Heartbeat, Result, Status
 from facejob.store.layout import Records
 
 
@@ -23,4 +23,4 @@ class State:
 
     @property
     def is_live(self) -> bool:
-        return self.status in ("starting", "running", "saving")
+        return self.status in LIVE

@@ -29,11 +29,6 @@ def normalize(images: Tensor, mean: Sequence[float] = IMAGENET_MEAN, std: Sequen
     return torch.stack(centred.unbind(1), dim=3).permute(0, 3, 1, 2)
 
 
-def random_flip(images: Tensor) -> Tensor:
-    flipped = torch.rand(len(images), 1, 1, 1, device=images.device) < 0.5
-    return torch.where(flipped, images.flip(3), images)
-
-
 def random_boxes(aspects: Tensor, area: tuple[float, float], ratio: tuple[float, float]) -> Tensor:
     """(left, top, width, height) as fractions, drawn as torchvision's RandomResizedCrop draws them."""
     count, device = len(aspects), aspects.device
