@@ -6,10 +6,10 @@ import statistics
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
-from bench.measure import interleave
+from bench.measure import Timed, side_by_side
 from bench.peers import FLOW, QUIET, peer
 from tests.rigs import engine as engines
 from tests.rigs.processes import free_port, program, serving
@@ -64,12 +64,8 @@ class Bench:
         self.call(*command, **options)
         return time.perf_counter() - started
 
-    def row(
-        self, work: str, name: str, theirs: Callable[[int], float], ours: Callable[[int], float], rounds: int = 0
-    ) -> str:
-        timings = interleave({name: theirs, "facejob": ours}, rounds or self.rounds)
-        peer_time, our_time = (statistics.median(timing.results) for timing in timings.values())
-        return f"| {work} | {name} | {peer_time:.2f} s | {our_time:.2f} s | {peer_time / our_time:.1f}x |"
+    def row(self, work: str, name: str, theirs: Timed, ours: Timed, rounds: int = 0) -> str:
+        return side_by_side(work, name, theirs, ours, max(rounds, self.rounds))
 
     def after_last_write(self, script: str, *flags: str) -> float:
         self.user.script(script)

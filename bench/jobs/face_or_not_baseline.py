@@ -84,8 +84,8 @@ def run_epoch(
     return total / len(predicted), correct / len(predicted), predicted
 
 
-def train(model: Any, loaders: dict[str, DataLoader[Any]], params: Params) -> tuple[list[Any], float]:
-    """Run every epoch and load the best one. Returns the history and the best epoch's validation loss."""
+def train(model: Any, loaders: dict[str, DataLoader[Any]], params: Params, last_epoch: int) -> tuple[list[Any], float]:
+    """Train, and load the best epoch. Returns the history and the best epoch's validation loss."""
     if params.model == "cnn":
         stages = [(params.epochs, [(model, 1e-3)], True)]
     else:
@@ -99,7 +99,7 @@ def train(model: Any, loaders: dict[str, DataLoader[Any]], params: Params) -> tu
         groups = [{"params": part.requires_grad_().parameters(), "lr": rate} for part, rate in rates]
         optimizer = torch.optim.AdamW(groups, weight_decay=1e-4)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs)
-        for _ in range(epochs):
+        for _ in range(min(epochs, last_epoch - len(history))):
             for part, _ in rates:
                 part.train()
             train_loss, _, _ = run_epoch(model, loaders["train"], optimizer)
@@ -116,7 +116,8 @@ def train(model: Any, loaders: dict[str, DataLoader[Any]], params: Params) -> tu
 
 
 def main() -> None:
-    params = Params.model_validate_json(os.environ["FACEJOB_PARAMS"])
+    given = json.loads(os.environ["FACEJOB_PARAMS"])
+    last_epoch, params = given.pop("last_epoch"), Params(**given)
     torch.manual_seed(params.seed)
     torch.backends.cudnn.deterministic = True
     root = Path(os.environ["FACEJOB_INPUT_DATA"])
@@ -126,7 +127,7 @@ def main() -> None:
         for split, images in sets.items()
     }
     model = (small_cnn() if params.model == "cnn" else pretrained_resnet()).to(DEVICE).eval()
-    history, validation_loss = train(model, loaders, params)
+    history, validation_loss = train(model, loaders, params, last_epoch)
     _, accuracy, predicted = run_epoch(model, loaders["test"])
 
     counts = np.zeros((2, 2), int)
@@ -135,7 +136,8 @@ def main() -> None:
     plot_curves("curves.png", history, "epoch", {"loss": ["train_loss", "validation_loss"]})
     plot_confusion("confusion_matrix.png", counts.tolist(), ["no_face", "face"])
     plot_images("grid.png", [np.asarray(Image.open(path)) for path in shown], [path.name for path in shown])
-    Path("metrics.json").write_text(json.dumps({"test_accuracy": accuracy, "validation_loss": validation_loss}))
+    metrics = {"test_accuracy": accuracy, "validation_loss": validation_loss, "epochs_run": len(history)}
+    Path("metrics.json").write_text(json.dumps(metrics))
 
 
 if __name__ == "__main__":

@@ -1,0 +1,102 @@
+"""The built-in jobs against plain loops, as whole processes: start-up, decoding and figures count."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from bench.jobs import layouts
+from bench.jobs.bootstrap import time_bootstrap
+from bench.measure import ROOT, row, side_by_side
+
+Metrics = dict[str, Any]
+
+
+@dataclass
+class Rival:
+    """A module that follows the job contract. The round's number is its seed."""
+
+    module: str
+    data: Path
+    params: Callable[[int], Metrics] = lambda _: {}
+    metrics: list[Metrics] = field(default_factory=list)
+
+    def run(self, seed: int) -> float:
+        with tempfile.TemporaryDirectory() as work, tempfile.TemporaryDirectory() as scratch:
+            env = os.environ | {
+                "FACEJOB_INPUT_DATA": str(self.data),
+                "FACEJOB_PARAMS": json.dumps({**self.params(seed), "seed": seed}),
+                "FACEJOB_SCRATCH": scratch,
+                "PYTHONPATH": str(ROOT),
+                "HF_HUB_DISABLE_TELEMETRY": "1",
+            }
+            started = time.perf_counter()
+            subprocess.run([sys.executable, "-m", self.module], cwd=work, env=env, stdout=sys.stderr, check=True)
+            seconds = time.perf_counter() - started
+            self.metrics.append(json.loads(Path(work, "metrics.json").read_text()))
+        return seconds
+
+
+@dataclass
+class Jobs:
+    folder: Path
+    data: Path
+    rounds: int
+    notes: list[str] = field(default_factory=list)
+    """Each side's results by seed, which show that they did the same work equally well."""
+
+    def compare(self, work: str, plain: Rival, ours: Rival, shown: Sequence[str]) -> str:
+        line = side_by_side(work, "Plain loop", plain.run, ours.run, self.rounds)
+        for name in shown:
+            theirs, own = (", ".join(f"{run[name]:.4g}" for run in rival.metrics) for rival in (plain, ours))
+            self.notes.append(f"{work}: {name} was {theirs} in the plain loop, and {own} in facejob.")
+        return line
+
+    def face_or_not(self) -> Iterator[str]:
+        from facejob.jobs.face_or_not import hub
+
+        hub.download_weights()
+        data = self.data / "face_or_not"
+        ours = Rival("facejob.jobs.face_or_not", data)
+        # When patience runs out is luck, so the plain loop stops where facejob did with that seed.
+        plain = Rival("bench.jobs.face_or_not_baseline", data, lambda n: {"last_epoch": ours.metrics[n]["epochs_run"]})
+        yield self.compare(
+            "face_or_not, the whole recipe", plain, ours, ("test_accuracy", "validation_loss", "epochs_run")
+        )
+
+    def icartoon(self) -> Iterator[str]:
+        from huggingface_hub import hf_hub_download
+
+        hf_hub_download("timm/vit_small_patch14_dinov2.lvd142m", "model.safetensors")
+        # The study embeds two dev images for each one that it trains on.
+        training = {"variants": ["fine-tuned"], "epochs": 1, "dev_fraction": 0.5, "eval_every": 6}
+        for work, params, sizes, shown in (
+            ("training with its dev passes", training, (96, 2), "fine_tuned_best_dev_mrr"),
+            ("test scoring", {"variants": ["baseline"]}, (0, 80), "rank1"),
+        ):
+            data = layouts.icartoonface(
+                self.data / "anime_characters", self.folder / work, identities=sizes[0], test_identities=sizes[1]
+            )
+            modules = "bench.jobs.icartoon_baseline", "facejob.jobs.icartoon"
+            plain, ours = (Rival(module, data, lambda _, params=params: params) for module in modules)
+            yield self.compare(f"icartoon, {work}", plain, ours, [shown])
+
+    def deepid(self) -> Iterator[str]:
+        data = layouts.youtube_faces(self.data / "lfw_subset", self.folder / "videos", people=1595)
+        plain, ours = Rival("bench.jobs.deepid_baseline", data), Rival("facejob.jobs.deepid", data)
+        yield self.compare("deepid, the whole recipe", plain, ours, ("val_error", "deepid_top1", "pca_top1"))
+
+    def facescrub(self) -> Iterator[str]:
+        data = self.data / "csc411_actors32"
+        plain = Rival("facejob.jobs.facescrub", data, lambda _: {"stepwise": True})
+        ours = Rival("facejob.jobs.facescrub", data)
+        yield self.compare("facescrub, all eight parts", plain, ours, ["six_way_val_accuracy"])
+
+    def bootstrap(self) -> Iterator[str]:
+        yield row("iresnet_folds' bootstrap", "Plain loop, extrapolated", *time_bootstrap())
