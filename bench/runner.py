@@ -1,6 +1,7 @@
 """facejob's own overhead and transfers, against Metaflow, MLflow, dstack and s5cmd."""
 
 import os
+import secrets
 import shutil
 import statistics
 import subprocess
@@ -9,7 +10,9 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-from bench.measure import Timed, side_by_side
+import psutil
+
+from bench.measure import Timed, row, side_by_side
 from bench.peers import FLOW, QUIET, peer
 from tests.rigs import engine as engines
 from tests.rigs.processes import free_port, program, serving
@@ -26,12 +29,15 @@ for number in range(4):
 print("END", time.time())
 """
 WORK = """
-started, block = time.time(), os.urandom(2**20)
+os.sched_setaffinity(0, {0})
+started, block, writing = time.time(), os.urandom(2**20), 0
 for number in range(4):
-    sum(range(100_000_000))
+    sum(range(300_000_000))
+    writing -= time.time()
     with open(f"epoch{number}.pt", "wb") as file:
         for _ in range(256): file.write(block)
-print("END", time.time() - started)
+    writing += time.time()
+print("END", time.time() - started, "WRITING", writing)
 """
 LARGE = """
 block = os.urandom(2**20)
@@ -149,47 +155,68 @@ class Bench:
         yield self.row("Four 256 MiB checkpoints 3 s apart: last write to return", "`docker run`, s5cmd", theirs, ours)
 
     def slowdown(self) -> Iterator[str]:
+        """The job has the first core to itself. facejob and MinIO share the others."""
+
+        computing: dict[str, list[float]] = {"alone": [], "watched": []}
+
+        def own_time(how: str, printed: str) -> float:
+            computing[how].append(_end(printed) - float(printed.partition("WRITING ")[2].split()[0]))
+            return _end(printed)
+
         def alone(_: int) -> float:
-            return _end(self.call(sys.executable, self.user.script(WORK), cwd=self.fresh("work")))
+            seconds = own_time("alone", self.call(sys.executable, self.user.script(WORK), cwd=self.fresh("work")))
+            self.fresh("work")
+            return seconds
 
         def watched(_: int) -> float:
             self.user.script(WORK)
-            seconds = _end(self.call(FACEJOB, "run", "train.py"))
+            seconds = own_time("watched", self.call(FACEJOB, "run", "train.py"))
             self.forget_last_run()
             return seconds
 
-        yield self.row("A one-core job's own time while those are stored", "the job alone", alone, watched)
+        cores = os.sched_getaffinity(0)
+        _confine_to(cores - {0})
+        try:
+            yield self.row("A one-core job's own time while those are stored", "The job alone", alone, watched, 5)
+        finally:
+            _confine_to(cores)
+        yield row("The same without its writes", "The job alone", *map(statistics.median, computing.values()))
 
     def transfers(self, megabytes: int = 1024, where: str = "") -> Iterator[str]:
-        rest = {
-            "up": statistics.median(self.after_last_write(NOTHING) for _ in range(3)),
-            "down": statistics.median(self.timed(FACEJOB, "artifacts", "get", "last") for _ in range(3)),
-        }
         size = "1 GiB" if megabytes == 1024 else f"{megabytes} MiB"
-        for work, script in (f"One {size} file", LARGE.format(megabytes=megabytes)), ("2,000 files of 8 KiB", SMALL):
-            less = rest if script is SMALL else dict.fromkeys(rest, 0)
-            note = where + ", over a no-op run" * (script is SMALL)
-            source, remote = self.fresh("work"), f"s3://{BUCKET}/s5cmd/{len(script)}/"
+        yield from self._up_and_down(f"One {size} file{where}", LARGE.format(megabytes=megabytes), 0, 0)
+        up = statistics.median(self.after_last_write(NOTHING) for _ in range(5))
+        down = statistics.median(self.timed(FACEJOB, "artifacts", "get", "last") for _ in range(5))
+        yield from self._up_and_down(f"2,000 files of 8 KiB{where}, over a no-op run", SMALL, up, down)
 
-            def theirs(_: int) -> float:
-                printed = self.call(sys.executable, self.user.script(script), cwd=self.fresh("work"))  # noqa: B023
-                self.s5cmd("cp", f"{source}/", remote)  # noqa: B023
-                return _since_end(printed)
+    def _up_and_down(self, work: str, script: str, less_up: float, less_down: float) -> Iterator[str]:
+        """Each side first deletes its last upload, so that both write to a disk in the same state."""
+        remote = f"s3://{BUCKET}/s5cmd/{secrets.token_hex(4)}/"
 
-            yield self.row(
-                f"{work}, up{note}",
-                "s5cmd",
-                theirs,
-                lambda _: self.after_last_write(script) - less["up"],  # noqa: B023
-            )
-            yield self.row(
-                f"{work}, down{note}",
-                "s5cmd",
-                lambda _: self.s5cmd("cp", f"{remote}*", f"{self.fresh('out')}/"),  # noqa: B023
-                lambda _: self.timed(FACEJOB, "artifacts", "get", "last", "-o", self.fresh("out")) - less["down"],  # noqa: B023
-            )
-            for _ in range(self.rounds):
+        def theirs(number: int) -> float:
+            if number:
+                self.s5cmd("rm", f"{remote}*")
+            folder = self.fresh("work")
+            printed = self.call(sys.executable, self.user.script(script), cwd=folder)
+            self.s5cmd("cp", f"{folder}/", remote)
+            return _since_end(printed)
+
+        def ours(number: int) -> float:
+            if number:
                 self.forget_last_run()
+            self.fresh("work")
+            return self.after_last_write(script) - less_up
+
+        yield self.row(f"{work}, up", "s5cmd", theirs, ours, 5)
+        yield self.row(
+            f"{work}, down",
+            "s5cmd",
+            lambda _: self.s5cmd("cp", f"{remote}*", f"{self.fresh('out')}/"),
+            lambda _: self.timed(FACEJOB, "artifacts", "get", "last", "-o", self.fresh("out")) - less_down,
+            5,
+        )
+        self.s5cmd("rm", f"{remote}*")
+        self.forget_last_run()
 
     def far(self) -> Iterator[str]:
         port = free_port()
@@ -213,6 +240,13 @@ class Bench:
         self.user("run", "train.py", "--detach")
         seconds = worst(self.user.elsewhere(), "logs", "last", "-f", skip=3)
         yield f"| The same through the store, worst | | | {seconds:.2f} s | |"
+
+
+def _confine_to(cores: set[int]) -> None:
+    """This process and the servers that it started."""
+    for process in psutil.Process(), *psutil.Process().children():
+        for thread in process.threads():
+            os.sched_setaffinity(thread.id, cores)
 
 
 def _end(printed: str) -> float:

@@ -22,6 +22,10 @@ from facejob.store.retry import ServiceError
 from facejob.store.tar import TAR_END, tar_header, tar_padding
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
+_AGENT_IMPORTS = (
+    "import facejob.agent.life, facejob.store.hub, facejob.store.s3, facejob.store.s3_client as s3, inotify_simple;"
+    "s3.warm_up(); facejob.records.launch.Launch.model_rebuild()"
+)
 
 
 class Image(NamedTuple):
@@ -56,13 +60,12 @@ class Builder:
         steps += f"\nCOPY {' '.join(files)} {PREFIX}/" if files else ""
         steps += f"\nRUN UV_COMPILE_BYTECODE=1 sh {PREFIX}/dependencies.sh" if script else ""
         image = self._layer("dependencies", image, steps, files)
-        compiled = f"{recipe.AGENT_COMMAND[0]} -m compileall -q {PREFIX}/agent/lib >/dev/null"
-        packages = {"packages.sh": f"{recipe.agent_packages_script()}{compiled} || true\n".encode()}
+        packages = {"packages.sh": recipe.agent_packages_script().encode()}
         image = self._layer(
             "agent-packages", image, f"COPY packages.sh {PREFIX}/\nRUN sh {PREFIX}/packages.sh", packages
         )
-        # The standard library of a slim base has no bytecode, and a user other than root can't write it.
-        warm = f"{recipe.AGENT_COMMAND[0]} -I -c 'import facejob.agent.life, facejob.store.s3'"
+        # Importing leaves bytecode for just what the agent uses. A user other than root could not write it later.
+        warm = f"{recipe.AGENT_COMMAND[0]} -I -c '{_AGENT_IMPORTS}'"
         script = f"ZIP={PREFIX}/agent.zip\n{recipe.agent_source_script()}{warm}\n"
         files = {"agent.zip": recipe.agent_zip(), "agent.sh": script.encode()}
         return self._layer("agent", image, f"COPY agent.* {PREFIX}/\nRUN sh -e {PREFIX}/agent.sh", files)

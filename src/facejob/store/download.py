@@ -12,7 +12,7 @@ from pathlib import Path
 from facejob.errors import FacejobError
 from facejob.records.manifest import Entry
 from facejob.store.layout import Records
-from facejob.store.parallel import in_order
+from facejob.store.parallel import alongside, in_order
 from facejob.store.protocol import BLOCK, NotFound
 
 _WORKERS = 12
@@ -39,11 +39,12 @@ def verified_blocks(records: Records, entry: Entry) -> Iterator[bytes]:
             return records.store.get(key, base + start, min(BLOCK, entry.size - start))
         return records.store.get(key, start, entry.size - start + 1)  # One more shows an object that grew.
 
-    starts = range(0, entry.size or 1, BLOCK)
     digest = hashlib.sha256()
-    for block in map(read, starts) if len(starts) == 1 else in_order(read, starts, _WORKERS):
-        digest.update(block)
+    if entry.size <= BLOCK:
+        digest.update(block := read(0))
         yield block
+    else:
+        yield from alongside(digest.update, in_order(read, range(0, entry.size, BLOCK), _WORKERS))
     if digest.hexdigest() != entry.sha256:
         raise _WrongBytes
 
@@ -53,6 +54,7 @@ class Download:
 
     def __init__(self, records: Records, folder: Path | None) -> None:
         self._records, self._folder = records, folder and os.path.realpath(folder)
+        self._starts_empty = not (folder and folder.is_dir() and any(folder.iterdir()))
         self._safe_folders: set[str] = set()
         self._fetched = Fetched()
 
@@ -60,10 +62,10 @@ class Download:
         by_key: defaultdict[str, list[Entry]] = defaultdict(list)
         for entry in entries:
             by_key[entry.key].append(entry)
-        # Unpacking small files is bound by the interpreter, so more threads would only contend.
-        packs = [group for group in by_key.values() if group[0].offset is not None]
+        # Small files are bound by the interpreter, so only their packs are read in threads.
+        packs = (self._missing(group) for group in by_key.values() if group[0].offset is not None)
         plain = [group for group in by_key.values() if group[0].offset is None]
-        for group, data in in_order(self._read_pack, packs, 4):
+        for group, data in in_order(self._read_pack, filter(None, packs), _WORKERS):
             for entry in group:
                 self._unpack(entry, data, group[0].offset or 0)
         for workers, large in (_WORKERS, False), (2, True):
@@ -72,14 +74,14 @@ class Download:
                 pass
         return self._fetched
 
-    def _read_pack(self, group: list[Entry]) -> tuple[list[Entry], memoryview]:
-        wanted = sorted((e for e in group if not self._is_there(e)), key=lambda entry: entry.offset or 0)
+    def _missing(self, group: list[Entry]) -> list[Entry]:
+        return sorted((entry for entry in group if not self._is_there(entry)), key=lambda entry: entry.offset or 0)
+
+    def _read_pack(self, wanted: list[Entry]) -> tuple[list[Entry], memoryview]:
+        start, end = wanted[0].offset or 0, (wanted[-1].offset or 0) + wanted[-1].size
         data = b""
-        if wanted:
-            start, end = wanted[0].offset or 0, (wanted[-1].offset or 0) + wanted[-1].size
-            with suppress(NotFound):
-                key = self._records.prefix + wanted[0].key
-                data = self._records.store.get(key, start, min(end - start, 8 * BLOCK))
+        with suppress(NotFound):
+            data = self._records.store.get(self._records.prefix + wanted[0].key, start, min(end - start, BLOCK))
         return wanted, memoryview(data)
 
     def _unpack(self, entry: Entry, pack: memoryview, base: int) -> None:
@@ -105,15 +107,18 @@ class Download:
         self._fetched.bad.append((entry, "fails its SHA-256"))
 
     def _is_there(self, entry: Entry) -> bool:
-        if self._folder is None:
+        if self._starts_empty:
             return False
         path = f"{self._folder}/{entry.name}"
         with suppress(OSError):
             if os.lstat(path).st_size == entry.size and os.path.isfile(path):
-                with open(path, "rb") as file:
-                    if hashlib.file_digest(file, "sha256").hexdigest() == entry.sha256:
-                        self._fetched.already_right.append(entry)
-                        return True
+                digest = hashlib.sha256()
+                with open(path, "rb", buffering=0) as file:
+                    while block := file.read(min(entry.size + 1, BLOCK)):
+                        digest.update(block)
+                if digest.hexdigest() == entry.sha256:
+                    self._fetched.already_right.append(entry)
+                    return True
         return False
 
     def _write(self, entry: Entry, blocks: Iterable[bytes | memoryview]) -> None:

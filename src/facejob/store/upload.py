@@ -20,7 +20,9 @@ from facejob.store.tar import TAR_END, tar_header, tar_padding
 
 _SMALL = MIB
 _FEW = 16
-_PACK = BLOCK - 2 * _SMALL  # Fits one request even with its last member.
+_LARGEST_PACK = BLOCK - 2 * _SMALL  # Fits one request even with its last member.
+_PACKS_AT_ONCE = 8
+_TAR_OVERHEAD = 1024
 
 
 @dataclass(slots=True)
@@ -68,6 +70,13 @@ File = TypeVar("File", bound=LocalFile)
 
 
 @dataclass
+class _Pack(Generic[File]):
+    key: str
+    tar: bytes
+    outcomes: list[tuple[File, Entry | SourceChanged]]
+
+
+@dataclass
 class Uploader(Generic[File]):
     store: Store
     prefix: str
@@ -81,7 +90,8 @@ class Uploader(Generic[File]):
         whole = [file for file in files if file.size <= BLOCK and not (packed and file.size < _SMALL)]
         yield from in_order(self._plain, whole, 12)
         if packed:
-            for outcomes in in_order(self._pack, _groups(small), 3):
+            # Packing is bound by the interpreter, so only the sending has threads.
+            for outcomes in in_order(self._send, map(_pack, _groups(small)), _PACKS_AT_ONCE):
                 yield from outcomes
         # Each of these is sent in parallel parts, within its own share of memory.
         yield from in_order(self._plain, (f for f in files if BLOCK < f.size <= 3 * BLOCK), 4)
@@ -99,33 +109,40 @@ class Uploader(Generic[File]):
         except SourceChanged as change:
             return file, change
 
-    def _pack(self, files: list[File]) -> list[tuple[File, Entry | SourceChanged]]:
-        key = f"packs/{secrets.token_hex(8)}/pack.tar"
-        outcomes: list[tuple[File, Entry | SourceChanged]] = []
-        tar = io.BytesIO()
-        for file in files:
-            try:
-                with file.opened() as source:
-                    data = source.read(0, file.size)
-            except SourceChanged as change:
-                outcomes.append((file, change))
-                continue
-            tar.write(tar_header(file.name, file.size))
-            outcomes.append((file, _entry(file, hashlib.sha256(data).hexdigest(), key, tar.tell())))
-            tar.write(data + tar_padding(file.size))
-        tar.write(TAR_END)
-        self.store.put(self.prefix + key, tar.getvalue())
-        self.on_sent(sum(file.size for file in files))
-        return outcomes
+    def _send(self, pack: _Pack[File]) -> list[tuple[File, Entry | SourceChanged]]:
+        self.store.put(self.prefix + pack.key, pack.tar)
+        self.on_sent(sum(file.size for file, _ in pack.outcomes))
+        return pack.outcomes
+
+
+def _pack(files: list[File]) -> _Pack[File]:
+    key = f"packs/{secrets.token_hex(8)}/pack.tar"
+    outcomes: list[tuple[File, Entry | SourceChanged]] = []
+    tar = io.BytesIO()
+    for file in files:
+        try:
+            with file.opened() as source:
+                data = source.read(0, file.size)
+        except SourceChanged as change:
+            outcomes.append((file, change))
+            continue
+        tar.write(tar_header(file.name, file.size))
+        outcomes.append((file, _entry(file, hashlib.sha256(data).hexdigest(), key, tar.tell())))
+        tar.write(data + tar_padding(file.size))
+    tar.write(TAR_END)
+    return _Pack(key, tar.getvalue(), outcomes)
 
 
 def _groups(files: Sequence[File]) -> Iterator[list[File]]:
+    """Enough of them to use several connections, since a far store is slow on each."""
+    total = sum(file.size + _TAR_OVERHEAD for file in files)
+    limit = min(max(total / _PACKS_AT_ONCE, _SMALL), _LARGEST_PACK)
     group: list[File] = []
     size = 0
     for file in files:
         group.append(file)
-        size += file.size + 1024
-        if size >= _PACK:
+        size += file.size + _TAR_OVERHEAD
+        if size >= limit:
             yield group
             group, size = [], 0
     if group:
