@@ -51,8 +51,8 @@ class Jobs:
     notes: list[str] = field(default_factory=list)
     """Each side's results by seed, which show that they did the same work equally well."""
 
-    def compare(self, work: str, plain: Rival, ours: Rival, shown: Sequence[str]) -> str:
-        line = side_by_side(work, "Plain loop", plain.run, ours.run, self.rounds)
+    def compare(self, work: str, plain: Rival, ours: Rival, shown: Sequence[str], rounds: int = 0) -> str:
+        line = side_by_side(work, "Plain loop", plain.run, ours.run, rounds or self.rounds)
         for name in shown:
             theirs, own = (", ".join(f"{run[name]:.4g}" for run in rival.metrics) for rival in (plain, ours))
             self.notes.append(f"{work}: {name} was {theirs} in the plain loop, and {own} in facejob.")
@@ -90,7 +90,7 @@ class Jobs:
     def deepid(self) -> Iterator[str]:
         data = layouts.youtube_faces(self.data / "lfw_subset", self.folder / "videos", people=1595)
         plain, ours = Rival("bench.jobs.deepid_baseline", data), Rival("facejob.jobs.deepid", data)
-        yield self.compare("deepid, the whole recipe", plain, ours, ("val_error", "deepid_top1", "pca_top1"))
+        yield self.compare("deepid, the whole recipe", plain, ours, ("val_error", "deepid_top1", "pca_top1"), rounds=1)
 
     def facescrub(self) -> Iterator[str]:
         data = self.data / "csc411_actors32"

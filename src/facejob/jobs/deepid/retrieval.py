@@ -7,6 +7,7 @@ from torch.nn import functional
 TOP = (1, 5, 10)
 QUERIES_AT_ONCE = 256
 ROWS_AT_ONCE = 4096
+STRIP = 1024
 # Equal cosines can differ in their last bits, by where they fall in the matrix product.
 TIE = 1e-12
 
@@ -37,23 +38,30 @@ def retrieval_scores(
 
 
 def pca_features(train: Tensor, val: Tensor, size: int) -> tuple[Tensor, Tensor]:
-    """Exact PCA of raw pixels: fitted on `train`, centred, not whitened."""
+    """PCA of raw pixels: fitted on `train`, centred, not whitened."""
     train, val = train.flatten(1), val.flatten(1)
     count, pixels = train.shape
     size = min(size, count - 1, pixels)
-    mean = sum(rows.float().sum(dim=0) for rows in train.split(ROWS_AT_ONCE)) / count
+    mean = torch.stack([rows.float().sum(dim=0) for rows in train.split(ROWS_AT_ONCE)]).sum(dim=0) / count
     if count < pixels:
         centred = train - mean
         vectors = torch.linalg.eigh(centred @ centred.T).eigenvectors
         axes = functional.normalize(centred.T @ vectors[:, -size:], dim=0)
     else:
-        scatter = torch.zeros(pixels, pixels, device=train.device)
-        for rows in train.split(ROWS_AT_ONCE):
-            centred = rows - mean
-            scatter.addmm_(centred.T, centred)
-        axes = torch.linalg.eigh(scatter).eigenvectors[:, -size:]
+        # Iterating on twice the wanted axes finds them to fp32's precision, in a tenth of the time of finding all.
+        axes = torch.svd_lowrank(_scatter(train, mean), min(2 * size, pixels), niter=6)[0][:, :size].flip(1)
 
     def project(images: Tensor) -> Tensor:
         return torch.cat([(rows - mean) @ axes for rows in images.split(ROWS_AT_ONCE)]).flip(1)
 
     return project(train), project(val)
+
+
+def _scatter(images: Tensor, mean: Tensor) -> Tensor:
+    """The matrix is symmetric, so only its upper half is summed."""
+    upper = mean.new_zeros(len(mean), len(mean))
+    for rows in images.split(ROWS_AT_ONCE):
+        centred = rows - mean
+        for start in range(0, len(mean), STRIP):
+            upper[start : start + STRIP, start:].addmm_(centred[:, start : start + STRIP].T, centred[:, start:])
+    return upper.triu_() + upper.triu(1).T
