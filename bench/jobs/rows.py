@@ -35,6 +35,7 @@ class Rival:
                 "FACEJOB_SCRATCH": scratch,
                 "PYTHONPATH": str(ROOT),
                 "HF_HUB_DISABLE_TELEMETRY": "1",
+                "PYTHONWARNINGS": "ignore:This DataLoader will create",
             }
             started = time.perf_counter()
             subprocess.run([sys.executable, "-m", self.module], cwd=work, env=env, stdout=sys.stderr, check=True)

@@ -86,9 +86,9 @@ class Backbone:
         return F.normalize(embeddings.float())
 
     @torch.inference_mode()
-    def embed(self, pixels: NDArray[np.uint8], batch_size: int = 64) -> Tensor:
+    def embed(self, pixels: NDArray[np.uint8]) -> Tensor:
         self.network.eval()
-        batches = []
+        batches, batch_size = [], self.fastest_piece or 64
         for start in range(0, len(pixels), batch_size):
             images = to_float(torch.from_numpy(pixels[start : start + batch_size]).to(self.compute.device))
             batches.append(self(F.interpolate(images, self.setup.image_size, mode="bilinear")))
@@ -96,6 +96,11 @@ class Backbone:
         if not embeddings.isfinite().all():
             raise JobError("the embeddings are not finite. Check the weights, or lower -p lr.")
         return embeddings
+
+    @property
+    def fastest_piece(self) -> int | None:
+        """A CPU is faster on parts of a batch. That changes no gradient in a network without batch norms."""
+        return 16 if self.compute.device.type == "cpu" and isinstance(self.network, DinoV2) else None
 
     @property
     def trainable(self) -> list[nn.Parameter]:

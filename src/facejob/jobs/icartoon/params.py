@@ -50,7 +50,9 @@ class Params(JobParams):
     epochs: int = Field(30, ge=1, description="At most this many epochs for each trained variant.")
     batch_size: int = Field(64, ge=2, description="Images, or triplets, in a step.")
     micro_batch: int | None = Field(
-        None, ge=2, description="Accumulate a step in parts of about this size, to save memory."
+        None,
+        ge=2,
+        description="Accumulate a step in parts of about this size, to save memory. DINOv2 on a CPU uses 16.",
     )
     lr: float = Field(1e-5, gt=0, description="The backbone's peak learning rate.")
     head_lr: float = Field(1e-3, gt=0, description="The ArcFace head's peak learning rate.")

@@ -155,7 +155,7 @@ class Training:
         for group, peak in zip(self.optimizer.param_groups, (params.lr, params.head_lr), strict=True):
             group["lr"] = peak * factor
         self.backbone.network.train()
-        pieces = max(1, params.batch_size // (params.micro_batch or params.batch_size))
+        pieces = max(1, params.batch_size // (params.micro_batch or self.backbone.fastest_piece or params.batch_size))
         on_device = (part.to(self.device, non_blocking=True).tensor_split(pieces) for part in batch)
         for pixels, aspects, rows in zip(*on_device, strict=True):
             images = random_crop_and_flip(
