@@ -76,10 +76,10 @@ class Jobs:
 
         hf_hub_download("timm/vit_small_patch14_dinov2.lvd142m", "model.safetensors")
         # The study embeds two dev images for each one that it trains on.
-        training = {"variants": ["fine-tuned"], "epochs": 1, "dev_fraction": 0.5, "eval_every": 6}
+        training = {"variants": ["fine-tuned"], "epochs": 1, "dev_fraction": 0.5, "eval_every": 4}
         for work, params, sizes, shown in (
-            ("training with its dev passes", training, (96, 2), "fine_tuned_best_dev_mrr"),
-            ("test scoring", {"variants": ["baseline"]}, (0, 80), "rank1"),
+            ("training with its dev passes", training, (64, 2), "fine_tuned_best_dev_mrr"),
+            ("test scoring", {"variants": ["baseline"]}, (0, 40), "rank1"),
         ):
             data = layouts.icartoonface(
                 self.data / "anime_characters", self.folder / work, identities=sizes[0], test_identities=sizes[1]

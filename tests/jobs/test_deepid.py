@@ -44,7 +44,8 @@ def test_retrieval_equals_a_naive_sort(queries, gallery):
 
 
 @pytest.mark.parametrize("count", [8, 60])
-def test_pca_equals_the_svd(count):
+def test_pca_equals_the_svd(count, monkeypatch):
+    monkeypatch.setattr("facejob.jobs.deepid.retrieval.STRIP", 7)
     train, val = torch.rand(count, 20, generator=torch.manual_seed(0)) * torch.arange(20), torch.rand(3, 20)
     axes = torch.linalg.svd(train - train.mean(0)).Vh[:4]
     torch.testing.assert_close(

@@ -14,6 +14,7 @@ from facejob.jobs.common.device import Compute
 from facejob.jobs.common.frozen import ReluMaxPool, folded
 from facejob.jobs.common.images import read_rgb
 from facejob.jobs.definition import JobError
+from facejob.jobs.face_or_not.small_maps import PatchConv
 
 SMALL = {"model": "cnn", "epochs": 2, "batch_size": 8}
 
@@ -151,3 +152,17 @@ def test_folded_layers_give_the_same_values():
     torch.testing.assert_close(
         folded(fast, Compute(torch.device("cpu"), torch.float32))(batch), plain(batch), atol=1e-4, rtol=1e-4
     )
+
+
+@pytest.mark.parametrize("stride", [1, 2])
+def test_the_patch_product_is_the_convolution(stride):
+    torch.manual_seed(0)
+    conv, maps = torch.nn.Conv2d(8, 6, 3, stride, 1, bias=False).double(), torch.randn(3, 8, 4, 6).double()
+    maps.requires_grad_()
+
+    def values_and_gradients(layer):
+        with torch.autocast("cpu"):  # It leaves float64 as it is.
+            out = layer(maps)
+        return out, *torch.autograd.grad(out.sin().sum(), (maps, conv.weight))
+
+    torch.testing.assert_close(values_and_gradients(PatchConv(conv)), values_and_gradients(conv))

@@ -8,7 +8,9 @@ from facejob.settings import Settings
 
 KEYS = {"runpod": "RUNPOD_API_KEY", "vast": "VAST_API_KEY", "hf": "HF_TOKEN"}
 """The providers that rent hosts, and the key that each needs."""
-_NAMES = ["local", "docker", "ssh://USER@HOST", *KEYS, "kubernetes"]
+PULL_IMAGES = (*KEYS, "kubernetes")
+"""The providers whose hosts we can't reach: they pull their image, and talk only to the store."""
+_NAMES = ["local", "docker", "ssh://USER@HOST", *PULL_IMAGES]
 
 
 def check_name(name: str) -> str:

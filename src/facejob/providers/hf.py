@@ -25,7 +25,7 @@ _IMAGE_DISK_GB = 15
 class HfJobsProvider(Provider):
     name = "hf"
     rented = True
-    can_park = False
+    has_timer = True
     pace = 5
 
     def __init__(self, token: str) -> None:

@@ -25,6 +25,8 @@ class _Exists(ServiceError):
 
 class KubernetesProvider(Provider):
     name = "kubernetes"
+    restarts = 3
+    has_timer = True
 
     def __init__(self, settings: Settings) -> None:
         try:

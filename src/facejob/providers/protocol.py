@@ -73,7 +73,10 @@ class HostRequest:
 class Provider(ABC):
     name: str
     rented = False
-    can_park = True
+    restarts = 0
+    """How often it replaces a host that was lost, keeping the disk."""
+    has_timer = False
+    """Whether it can end a host after `HostRequest.lifetime`."""
     pace: float = 1
     """Seconds between polls."""
 

@@ -12,9 +12,10 @@ from facejob.records.units import parse_duration
 from facejob.runner.ledger import Ledger
 from facejob.runner.observer import Observer
 from facejob.settings import Settings
+from facejob.store.layout import run_prefix
 from facejob.store.protocol import Store
 from facejob.store.retry import GaveUp
-from facejob.store.urls import normalize_url, open_store
+from facejob.store.urls import is_folder, normalize_url, open_store
 
 T = TypeVar("T")
 
@@ -37,6 +38,15 @@ class Client:
             if url not in self._stores:
                 self._stores[url] = open_store(url)
             return self._stores[url]
+
+    def checked_store(self, url: str, run_id: str, seconds: float) -> Store:
+        """After a real write under that run, which leaves nothing behind."""
+        store = self.store(url)
+        with store.patience.only(seconds):
+            store.probe(run_prefix(run_id))
+        if is_folder(url):
+            store.delete_all(run_prefix(run_id))
+        return store
 
     def provider(self, name: str) -> Provider:
         with self._provider_lock:

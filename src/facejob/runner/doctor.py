@@ -13,6 +13,8 @@ from facejob.store.credentials import host_credentials, portable_url
 from facejob.store.layout import run_prefix
 from facejob.store.urls import is_folder, open_store
 
+_PATIENCE = 3
+
 
 @dataclass(frozen=True)
 class Check:
@@ -51,11 +53,8 @@ def attempt(name: str, check: Callable[[], str]) -> Check:
 
 
 def check_store(client: Client, url: str) -> str:
-    store, prefix = client.store(url), run_prefix(new_run_id())
-    store.patience.reset(3)
-    store.probe(prefix)
+    store = client.checked_store(url, new_run_id(), _PATIENCE)
     if is_folder(url):
-        store.delete_all(prefix)
         return f"{url}: written, synced and read back"
     enforced = getattr(store, "checksums", False)
     return f"{url}: {'it enforces checksums' if enforced else 'uploads will be verified by reading them back'}"
@@ -71,8 +70,8 @@ def _check_host_credentials(client: Client) -> str:
     if is_folder(client.store_url):
         raise FacejobError("a rented host can't reach a folder. Run `facejob setup` to choose a bucket.")
     store, prefix = client.store(), run_prefix(new_run_id())
-    store.patience.reset(3)
-    credentials = host_credentials(store, client.settings, writes=prefix, reads=[], seconds=2 * 3600)
+    with store.patience.only(_PATIENCE):
+        credentials = host_credentials(store, client.settings, writes=prefix, reads=[], seconds=2 * 3600)
     open_store(portable_url(store), credentials).probe(prefix)
     return "short-lived, and confined to one run" if credentials.expires_at else "the key that you named for hosts"
 

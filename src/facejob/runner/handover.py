@@ -21,7 +21,6 @@ from facejob.store.credentials import host_credentials, hub_credentials, own_cre
 from facejob.store.layout import AGENT, run_prefix
 from facejob.store.urls import is_folder, open_store
 
-_KUBERNETES_RESTARTS = 3
 _MOST_NAMED_RUNS = 8
 _SHARED_SETTINGS = (
     "AWS_EC2_METADATA_DISABLED",
@@ -73,14 +72,14 @@ class Handover:
             if missing := [name for name in spec.secrets if name not in launch.secrets]:
                 raise FacejobError(f"the secret {missing[0]} is not set.")
             launch.input_access = {i.name: self._input_access(i) for i in spec.inputs if i.kind != "stored"}
-            launch.restarts = _KUBERNETES_RESTARTS * (self.provider.name == "kubernetes")
+            launch.restarts = self.provider.restarts
         if runtime.bootstraps:
             self._add_bootstrap(launch, store_urls[0])
         if self.provider.rented and not self.recovering:
             launch.boot_started_at, launch.boot_limit = time.time(), run.client.boot_limit
             if spec.max_cost and offer.usd_per_hour:
                 launch.budget_seconds = (spec.max_cost - spent) / offer.usd_per_hour * 3600
-        has_timer = self.provider.name in ("hf", "kubernetes") and spec.timeout
+        has_timer = self.provider.has_timer and spec.timeout
         return HostRequest(
             launch,
             offer,

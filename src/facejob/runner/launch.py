@@ -10,6 +10,7 @@ from typing import Any
 from facejob.background import in_background
 from facejob.errors import FacejobError, TeardownError
 from facejob.images.bundle import Bundle, bundle_code
+from facejob.providers.choose import PULL_IMAGES
 from facejob.providers.protocol import HostRequest
 from facejob.records.hosts import Hosts, Offer
 from facejob.records.progress import Result
@@ -23,7 +24,7 @@ from facejob.runner.lookup import find_run
 from facejob.runner.plan import Plan, disk_for, git_state
 from facejob.runner.run import Run
 from facejob.runner.runtime import Runtime, prepare_runtime
-from facejob.store.layout import CODE, NAMES, index_key, run_prefix
+from facejob.store.layout import CODE, NAMES, index_key
 from facejob.store.parallel import in_order
 from facejob.store.protocol import Source, Store
 from facejob.store.retry import ServiceError
@@ -71,7 +72,7 @@ def preflight(client: Client, plan: Plan) -> Bundle:
         earlier = find_run(client, plan.request.resume)
         spec.resume, (spec.resume_prefix, files) = earlier.id, outputs_in(store, earlier)
         inherited = sum(stored.entry.size for stored in files)
-    if plan.rented or spec.provider == "kubernetes":
+    if plan.rented or spec.provider in PULL_IMAGES:
         spec.disk_gb = disk_for(spec, inherited)
         _resolve_versions(client, spec)
     return code
@@ -79,16 +80,10 @@ def preflight(client: Client, plan: Plan) -> Bundle:
 
 def _probe_stores(client: Client, spec: Spec) -> None:
     for url in filter(None, (spec.store, spec.fallback_store)):
-        store = client.store(url)
-        store.patience.reset(_PREFLIGHT_SECONDS)
         try:
-            store.probe(run_prefix(spec.run_id))
+            client.checked_store(url, spec.run_id, _PREFLIGHT_SECONDS)
         except ServiceError as error:
             raise FacejobError(f"the store failed its check: {error}") from None
-        finally:
-            store.patience.reset(20)
-        if is_folder(url):
-            store.delete_all(run_prefix(spec.run_id))
 
 
 def _resolve_versions(client: Client, spec: Spec) -> None:

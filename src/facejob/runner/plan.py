@@ -13,7 +13,7 @@ from facejob.errors import FacejobError
 from facejob.images.selection import Selection
 from facejob.jobs import builtin_names
 from facejob.keys import check_variable_name, find_secret
-from facejob.providers.choose import KEYS, check_name
+from facejob.providers.choose import KEYS, PULL_IMAGES, check_name
 from facejob.providers.gpus import GpuRequest
 from facejob.records.gates import Gate
 from facejob.records.globs import Globs
@@ -198,7 +198,7 @@ def _check(plan: Plan) -> None:
     for name in spec.secrets:
         if find_secret(name) is None:
             plan.left_to_set_up.append(f"the secret {name} is not set. Export it, or run `facejob secrets set {name}`.")
-    if spec.provider in (*KEYS, "kubernetes") and any(map(is_folder, filter(None, (spec.store, spec.fallback_store)))):
+    if spec.provider in PULL_IMAGES and any(map(is_folder, filter(None, (spec.store, spec.fallback_store)))):
         plan.left_to_set_up.append(
             "a remote host can't reach a folder on this machine. Give --store s3://BUCKET/PREFIX or "
             "hf://buckets/OWNER/NAME, or run `facejob setup`."

@@ -4,13 +4,14 @@ import time
 
 from facejob.errors import HeldError
 from facejob.images import recipe
-from facejob.providers.choose import KEYS
+from facejob.providers.choose import KEYS, PULL_IMAGES
 from facejob.records.hosts import Offer
 from facejob.records.progress import Heartbeat
+from facejob.records.spec import Spec
 from facejob.runner.handover import Handover
 from facejob.runner.run import Run
 from facejob.runner.runtime import Runtime, pull_login
-from facejob.store.layout import index_key
+from facejob.store.layout import Records, index_key
 from facejob.store.retry import ServiceError
 from facejob.store.urls import is_folder
 
@@ -30,7 +31,7 @@ def wake(run: Run, destination: str | None) -> None:
             return
         urls = _usable_stores(run, destination)
         spec = run.spec
-        bootstraps = (run.rented or provider.name == "kubernetes") and not _has_agent(run)
+        bootstraps = provider.name in PULL_IMAGES and not _has_agent(run)
         runtime = Runtime(spec.image, bootstraps=bootstraps, login=pull_login(spec.image or ""))
         offer = run.attempt.offer if run.attempt else Offer(provider=provider.name)
         request = Handover(run, provider, runtime, recovering=True).request(offer, urls)
@@ -67,18 +68,11 @@ def _usable_stores(run: Run, destination: str | None) -> list[str]:
     for url in urls:
         records = run.records(run.entry.staging_store or url if url == spec.store else url)
         try:
-            records.store.patience.reset(5)
-            records.store.probe(records.prefix)
-            records.write(spec)
-            records.store.put(index_key(spec), b"")
-            # The last agent's word that the run is held would be taken for the new one's.
-            if (heartbeat := records.read(Heartbeat)) and heartbeat.status == "held":
-                records.write(heartbeat.model_copy(update={"status": "saving", "detail": ""}))
+            with records.store.patience.only(5):
+                _prepare_store(records, spec)
         except ServiceError as error:
             failures.append(str(error))
             continue
-        finally:
-            records.store.patience.reset(20)
         if url not in run.store_urls:
             run.hosts.recovered_to.append(url)
         return [records.store.url]
@@ -86,3 +80,12 @@ def _usable_stores(run: Run, destination: str | None) -> list[str]:
         f"{' '.join(failures)} The outputs are still held. Try again later, or give another store: "
         f"`facejob recover {run.id} --to URL`."
     )
+
+
+def _prepare_store(records: Records, spec: Spec) -> None:
+    records.store.probe(records.prefix)
+    records.write(spec)
+    records.store.put(index_key(spec), b"")
+    # The last agent's word that the run is held would be taken for the new one's.
+    if (heartbeat := records.read(Heartbeat)) and heartbeat.status == "held":
+        records.write(heartbeat.model_copy(update={"status": "saving", "detail": ""}))

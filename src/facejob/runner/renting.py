@@ -11,6 +11,7 @@ from facejob.records.text import nearest
 from facejob.runner.client import Client
 from facejob.runner.plan import WORKING_DISK_GB, Plan, disk_for
 from facejob.runner.quote import live_offers, make_quote
+from facejob.store.credentials import HOST_HF_TOKEN
 
 _CANNOT_PARK = (
     "a Hugging Face job loses its disk when it ends, so it can't hold outputs while the store is down. "
@@ -36,10 +37,10 @@ def narrow_providers(plan: Plan) -> None:
             plan.providers.remove("hf")
             plan.notes.append(f"hf was not asked: {_CANNOT_PARK}")
     stores = filter(None, (spec.store, spec.fallback_store))
-    if any(url.startswith("hf://") for url in stores) and not find_secret("FACEJOB_HOST_HF_TOKEN"):
+    if any(url.startswith("hf://") for url in stores) and not find_secret(HOST_HF_TOKEN):
         plan.left_to_set_up.append(
             "a rented host needs its own token for the bucket. Make a fine-grained one that may write only "
-            "there, and set it as FACEJOB_HOST_HF_TOKEN. Your publishing token is never sent."
+            f"there, and set it as {HOST_HF_TOKEN}. Your publishing token is never sent."
         )
 
 

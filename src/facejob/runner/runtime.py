@@ -6,7 +6,7 @@ from facejob.errors import FacejobError
 from facejob.images import recipe
 from facejob.images.bundle import Bundle
 from facejob.keys import find_secret
-from facejob.providers.choose import KEYS
+from facejob.providers.choose import KEYS, PULL_IMAGES
 from facejob.providers.protocol import RegistryLogin
 from facejob.records.spec import Spec
 from facejob.runner.client import Client
@@ -30,7 +30,7 @@ def describe_runtime(client: Client, spec: Spec) -> str:
     base = spec.environment.dockerfile or spec.environment.base_image or recipe.DEFAULT_BASE
     if spec.provider == "local":
         return "none: a Python on this machine"
-    if spec.provider not in (*KEYS, "kubernetes"):
+    if spec.provider not in PULL_IMAGES:
         return f"built on {base}"
     if client.settings.registry:
         return f"built on {base}, pushed to {client.settings.registry} without the code"
@@ -43,7 +43,7 @@ def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
         from facejob.images.local_python import python_for
 
         return Runtime(python=settings.python or python_for(environment, client.cache, show), code=str(code.path))
-    remote = spec.provider in (*KEYS, "kubernetes")
+    remote = spec.provider in PULL_IMAGES
     if remote and not settings.registry:
         if environment.dockerfile:
             raise FacejobError("a job with its own Dockerfile needs a registry. Set FACEJOB_REGISTRY.")

@@ -81,7 +81,7 @@ class Download:
         start, end = wanted[0].offset or 0, (wanted[-1].offset or 0) + wanted[-1].size
         data = b""
         with suppress(NotFound):
-            data = self._records.store.get(self._records.prefix + wanted[0].key, start, min(end - start, BLOCK))
+            data = self._records.store.get(self._records.prefix + wanted[0].key, start, min(end - start, 8 * BLOCK))
         return wanted, memoryview(data)
 
     def _unpack(self, entry: Entry, pack: memoryview, base: int) -> None:

@@ -4,7 +4,8 @@ import math
 import random
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 from facejob.errors import FacejobError
@@ -43,6 +44,16 @@ class Patience:
         """The longest that a request has spent failing."""
         changed, self._changed = self._changed, threading.Event()
         changed.set()
+
+    @contextmanager
+    def only(self, seconds: float) -> Iterator[None]:
+        """For checks that a person is waiting on."""
+        before = self._seconds, self._deadline
+        self.reset(seconds)
+        try:
+            yield
+        finally:
+            self.reset(*before)
 
     def call(self, request: Callable[[], T]) -> T:
         """What it raises is never a PassingError, so calls can be nested without multiplying the wait."""

@@ -13,6 +13,7 @@ from facejob.jobs.common.checkpoint import load_weights, read_weights
 from facejob.jobs.common.device import Compute
 from facejob.jobs.common.frozen import ReluMaxPool, folded
 from facejob.jobs.face_or_not.params import Params
+from facejob.jobs.face_or_not.small_maps import PatchConv
 
 DROPOUT = 0.2
 
@@ -87,16 +88,13 @@ def _resnet18(params: Params, compute: Compute, weights: Path) -> Model:
 
     stem = [net.conv1, net.bn1, ReluMaxPool()]
     trunk = folded(nn.Sequential(*stem, net.layer1, net.layer2, net.layer3), compute)
+    backbone_frozen = nn.Sequential(trunk, folded(net.layer4, compute))
+    for block in net.layer4:
+        block.conv1, block.conv2 = PatchConv(block.conv1), PatchConv(block.conv2)
     head = Head(net.fc)
     second = min(params.head_epochs, params.epochs) + 1
     stages = [
-        Stage(
-            range(1, second),
-            nn.Sequential(trunk, folded(net.layer4, compute)),
-            head,
-            [(head, params.lr)],
-            cosine=False,
-        ),
+        Stage(range(1, second), backbone_frozen, head, [(head, params.lr)], cosine=False),
         Stage(
             range(second, params.epochs + 1),
             trunk,
