@@ -12,6 +12,7 @@ from safetensors.torch import load_file
 from facejob.jobs.common.drawn_faces import draw_person
 from facejob.jobs.deepid.network import DeepId
 from facejob.jobs.deepid.retrieval import pca_features, retrieval_scores
+from facejob.jobs.deepid.training import clip_spike
 from facejob.jobs.definition import JobError
 
 
@@ -51,6 +52,22 @@ def test_pca_equals_the_svd(count, monkeypatch):
     torch.testing.assert_close(
         pca_features(train, val, 4)[1].abs(), ((val - train.mean(0)) @ axes.T).abs(), atol=1e-3, rtol=1e-3
     )
+
+
+def test_only_a_spike_in_the_gradient_is_clipped():
+    model, usual_norm, taken = DeepId(2), torch.zeros(()), []
+    for norm in 1.0, 2.0, 1000.0, 0.5:
+        model.classifier.bias.grad = torch.tensor([0.6, 0.8]) * norm
+        clip_spike(model, usual_norm)
+        taken.append(model.classifier.bias.grad.norm().item())
+    assert taken == pytest.approx([1, 2, 3 * 1.02, 0.5])
+
+
+def test_a_network_that_forgets_everything_fails_the_run(run, monkeypatch):
+    run("deepid", "smoke")
+    monkeypatch.setattr("facejob.jobs.deepid.training.count_errors", lambda _, __, labels, ___: len(labels))
+    with pytest.raises(JobError, match="diverged in epoch 9"):
+        run("deepid", "smoke", epochs=9, resume=True)
 
 
 def test_a_split_by_video_and_the_cards_snippet(run, card_snippet):

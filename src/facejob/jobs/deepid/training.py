@@ -19,6 +19,7 @@ from facejob.jobs.definition import JobError
 # The original recipe learns little in its first 200 updates; 10,000 images give it 400.
 ORIGINAL_FROM = 10_000
 MAX_SHIFT = 3
+MOST_TIMES_USUAL_NORM = 3
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,10 @@ class Recipe:
     standardise: bool = False
     augment: bool = False
     reshuffle: bool = False
+    clip_spikes: bool = False
 
 
-ORIGINAL = Recipe("original", epochs=20, batch_size=500)
+ORIGINAL = Recipe("original", epochs=20, batch_size=500, clip_spikes=True)
 SMALL = Recipe("small", epochs=30, batch_size=32, momentum=0.9, standardise=True, augment=True, reshuffle=True)
 
 
@@ -73,16 +75,26 @@ def count_errors(model: DeepId, pixels: Tensor, labels: Tensor, compute: Compute
     return (predictions != labels).sum()
 
 
-def update(model: DeepId, optimizer: torch.optim.Optimizer, pixels: Tensor, labels: Tensor, compute: Compute) -> Tensor:
-    """One step on the batch's mean cross-entropy, which is returned."""
-    optimizer.zero_grad()
+def clip_spike(model: DeepId, usual_norm: Tensor) -> None:
+    """On raw pixels, a few growing steps can switch off every ReLU for good. `usual_norm` is a running mean."""
+    gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+    norm = torch.stack([gradient.norm() for gradient in gradients]).norm()
+    usual = torch.where(usual_norm > 0, usual_norm, norm)
+    allowed = norm.minimum(MOST_TIMES_USUAL_NORM * usual)
+    for gradient in gradients:
+        gradient.mul_(torch.where(norm > allowed, allowed / norm, 1))
+    usual_norm.copy_(usual.lerp(allowed, 0.02))
+
+
+def backward(model: DeepId, pixels: Tensor, labels: Tensor, compute: Compute) -> Tensor:
+    """The gradients of the batch's mean cross-entropy, which is returned."""
+    model.zero_grad()
     mean_loss = torch.zeros((), device=pixels.device)
     for piece, targets in zip(pieces(pixels), pieces(labels), strict=True):
         with compute.autocast():
             loss = functional.cross_entropy(model(piece), targets, reduction="sum") / len(labels)
         loss.backward()
         mean_loss += loss.detach()
-    optimizer.step()
     return mean_loss
 
 
@@ -101,10 +113,12 @@ def train(model: DeepId, data: Data, recipe: Recipe, params: Params, compute: Co
 
     step, rows = 0, []
     totals = torch.zeros(2, dtype=torch.float64, device=compute.device)  # This epoch's loss and errors.
+    usual_norm = torch.zeros((), device=compute.device)
     if checkpoint := load_checkpoint(settings):
         checkpoint.restore(parts)
         step, rows = checkpoint.state["step"], checkpoint.state["rows"]
         totals.copy_(checkpoint.state["totals"])
+        usual_norm.fill_(checkpoint.state.get("usual_norm", 0))
         if step > recipe.epochs * batches:
             raise JobError(
                 f"the checkpoint is already past epoch {recipe.epochs}. "
@@ -114,7 +128,8 @@ def train(model: DeepId, data: Data, recipe: Recipe, params: Params, compute: Co
     series = Series(rows)
 
     def save() -> None:
-        save_checkpoint(settings, {"step": step, "rows": series.rows, "totals": totals}, parts)
+        state = {"step": step, "rows": series.rows, "totals": totals, "usual_norm": usual_norm.item()}
+        save_checkpoint(settings, state, parts)
 
     with saving_on_sigterm(save) as stop_if_requested:
         for epoch in range(step // batches, recipe.epochs):
@@ -123,17 +138,23 @@ def train(model: DeepId, data: Data, recipe: Recipe, params: Params, compute: Co
             for indices in order.split(recipe.batch_size)[step % batches : batches]:
                 stop_if_requested()
                 batch = shift_and_flip(pixels[indices]) if recipe.augment else pixels[indices]
-                totals[0] += update(model, optimizer, batch, labels[indices], compute)
+                totals[0] += backward(model, batch, labels[indices], compute)
+                if recipe.clip_spikes:
+                    clip_spike(model, usual_norm)
+                optimizer.step()
                 totals[1] += count_errors(model, batch, labels[indices], compute)
                 step += 1
             loss, errors = totals.tolist()
             totals.zero_()
-            if not math.isfinite(loss) or not all(p.isfinite().all() for p in model.parameters()):
+            train_error, chance = errors / (batches * recipe.batch_size), 1 - 1 / len(data.people)
+            ends_at_chance = epoch + 1 == recipe.epochs and train_error > 0.9 * chance
+            forgot_all = ends_at_chance and any(row["train_error"] < 0.2 * chance for row in series.rows)
+            if forgot_all or not math.isfinite(loss) or not all(p.isfinite().all() for p in model.parameters()):
                 raise JobError(f"training diverged in epoch {epoch + 1}. Start again with -p lr={params.lr / 10:g}.")
             series.add(
                 epoch=epoch + 1,
                 train_loss=loss / batches,
-                train_error=errors / (batches * recipe.batch_size),
+                train_error=train_error,
                 val_error=int(count_errors(model, *validation, compute)) / len(data.val.labels),
             )
             save()
