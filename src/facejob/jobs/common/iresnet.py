@@ -32,13 +32,16 @@ class Block(nn.Module):
         self.prelu = nn.PReLU(width)
         self.conv2 = _conv(width, width, 3, stride, folded)
         self.bn3 = _norm_after_conv(width, folded)
+        self.stride = stride
         self.downsample: nn.Module = nn.Identity()
         if stride != 1:
-            self.downsample = nn.Sequential(_conv(inputs, width, 1, stride, folded), _norm_after_conv(width, folded))
+            self.downsample = nn.Sequential(_conv(inputs, width, 1, 1, folded), _norm_after_conv(width, folded))
 
     def forward(self, x: Tensor) -> Tensor:
         hidden = self.prelu(self.bn2(self.conv1(self.bn1(x))))
-        out: Tensor = self.bn3(self.conv2(hidden)) + self.downsample(x)
+        # The slice is the shortcut's stride: with few channels, a strided 1x1 convolution crashes PyTorch on a CPU.
+        shortcut = x if self.stride == 1 else x[:, :, :: self.stride, :: self.stride]
+        out: Tensor = self.bn3(self.conv2(hidden)) + self.downsample(shortcut)
         return out
 
 

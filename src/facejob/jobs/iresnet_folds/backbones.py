@@ -53,7 +53,6 @@ def load_backbone(name: str, weights: Path | None, device: torch.device) -> Back
         network.fc = nn.Identity()
         backbone = Backbone(network, device, 512, IMAGENET_MEAN, IMAGENET_STD)
     else:
-        # Below 8 channels, the backward pass of a strided 1x1 convolution crashes PyTorch on the CPU.
         network = IResNet() if name == "iresnet50" else IResNet((1, 1, 1), width=8, embedding_size=64)
         backbone = Backbone(network, device, network.embedding_size)
     if weights:
