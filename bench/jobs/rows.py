@@ -74,7 +74,9 @@ class Jobs:
     def icartoon(self) -> Iterator[str]:
         from huggingface_hub import hf_hub_download
 
-        hf_hub_download("timm/vit_small_patch14_dinov2.lvd142m", "model.safetensors")
+        from facejob.jobs.icartoon.dinov2 import SIZES
+
+        hf_hub_download(SIZES["vits14"].repository, "model.safetensors")
         # The study embeds two dev images for each one that it trains on.
         training = {"variants": ["fine-tuned"], "epochs": 1, "dev_fraction": 0.5, "eval_every": 4}
         for work, params, sizes, shown in (

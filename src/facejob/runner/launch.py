@@ -72,7 +72,7 @@ def preflight(client: Client, plan: Plan) -> Bundle:
         earlier = find_run(client, plan.request.resume)
         spec.resume, (spec.resume_prefix, files) = earlier.id, outputs_in(store, earlier)
         inherited = sum(stored.entry.size for stored in files)
-    if plan.rented or spec.provider in PULL_IMAGES:
+    if spec.provider in PULL_IMAGES:
         spec.disk_gb = disk_for(spec, inherited)
         _resolve_versions(client, spec)
     return code
