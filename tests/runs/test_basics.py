@@ -195,10 +195,11 @@ def test_any_file_name_makes_the_round_trip(user, s3, prefix):
         b" ",
         b"..a",
     ]
+    user.env["FACEJOB_STORE"] = s3.url(prefix)
     for extra in 0, 20:  # Plain objects, then a pack.
         every = [*names, *(b"n%d" % number for number in range(extra))]
         user.script(f"for name in {every!r}: write(name, name)")
-        done = user("run", "train.py", "--store", s3.url(prefix))
+        done = user("run", "train.py")
         assert {os.fsencode(name): data for name, data in user.files().items()} == {name: name for name in every}
         assert "\x1b" not in done.stdout + user("artifacts", "list", "last").stdout
 

@@ -157,7 +157,8 @@ def test_a_child_that_keeps_stdout_open_does_not_keep_the_run(user, on):
 def test_odd_logs_are_kept_whole(user, s3, prefix):
     odd = b"\xff\xfe not text\n10%\r20%\r\x1b[31mred\x1b[0m\x1b]0;title\x07\n"
     user.script(f"sys.stdout.buffer.write({odd!r}); sys.stdout.buffer.write(b'x' * 100_000_000)")
-    assert user.start("run", "train.py", "--store", s3.url(prefix), stdout=subprocess.DEVNULL).wait() == 0
+    user.env["FACEJOB_STORE"] = s3.url(prefix)
+    assert user.start("run", "train.py", stdout=subprocess.DEVNULL).wait() == 0
     assert user.start("logs", "last", "--raw").communicate()[0] == odd + b"x" * 100_000_000
     assert (
         user.start("logs", "last")
@@ -183,9 +184,10 @@ def test_a_full_disk_is_named_and_what_exists_is_stored(user, s3, prefix):
     hosts.mkdir(parents=True)
     if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=24m", "tmpfs", hosts], capture_output=True).returncode:
         raise Missing("mounting a tmpfs needs root")
+    user.env["FACEJOB_STORE"] = s3.url(prefix)
     try:
         user.script("write('good.pt', b'g' * 12_000_000); time.sleep(1.3); write('big.pt', b'b' * 30_000_000)")
-        receipt = user.json("run", "train.py", "--store", s3.url(prefix), expect=1)
+        receipt = user.json("run", "train.py", expect=1)
     finally:
         subprocess.run(["umount", "--lazy", hosts], check=True)
     assert "the disk is full" in receipt["reason"] and "No space left" in user("logs", "last").stdout

@@ -144,7 +144,7 @@ def remove(
     from facejob.runner.lookup import find_run
 
     with client_for(store, as_json) as client:
-        found = find_run(client, run)
+        found = find_run(client, run, deleting=True)
         question = f"Delete run {found.id} ({one_line(found.spec.job)}) and all its files, for good?"
         removed = manage.remove(found, lambda: yes or ask(question), discard=discard)
         if as_json:

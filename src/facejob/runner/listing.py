@@ -3,7 +3,7 @@
 from facejob.errors import FacejobError
 from facejob.records.receipt import Receipt
 from facejob.runner.client import Client
-from facejob.runner.lookup import open_run, recent_ids
+from facejob.runner.lookup import open_run, recent_ids, same_store
 from facejob.runner.observe import observe
 from facejob.runner.receipt import make_receipt
 from facejob.store.parallel import in_order
@@ -22,6 +22,6 @@ def list_runs(client: Client, limit: int) -> list[Receipt]:
         return None
 
     unfinished = (entry.spec for entry in client.ledger.open_entries())
-    wanted = (s for s in unfinished if not client.settings.store_was_given or s.store == client.store_url)
+    wanted = (s for s in unfinished if not client.settings.store_was_given or same_store(s.store, client.store_url))
     ids = dict.fromkeys([*recent_ids(client, limit), *(spec.run_id for spec in wanted)])
     return [receipt for receipt in in_order(summary, ids, 20) if receipt]

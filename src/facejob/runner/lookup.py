@@ -1,9 +1,12 @@
 """From what the user typed to runs."""
 
 import heapq
+import os
 import re
+from bisect import bisect
 from collections.abc import Iterator
 from itertools import groupby, islice
+from urllib.parse import parse_qsl
 
 from facejob.errors import FacejobError
 from facejob.records.hosts import Hosts
@@ -17,39 +20,132 @@ from facejob.runner.run import Run
 from facejob.store.layout import newest_first, run_ids_starting, run_records, sweep_records
 from facejob.store.parallel import in_order
 from facejob.store.retry import ServiceError
+from facejob.store.urls import is_folder, normalize_url
 
 _PATIENCE = 5
+_PAGE = 100
 
 
-def find_run(client: Client, typed: str) -> Run:
-    """By id, by the start of one, or `last`."""
+def find_run(client: Client, typed: str, *, deleting: bool = False) -> Run:
+    """By id, by the start of one, or `last`. With `deleting`, a name that may mean another run is refused."""
     start = typed.strip().lower()
     if start == "last":
-        ids = recent_ids(client, 1)
+        run = _last_run(client, deleting=deleting)
     elif not re.fullmatch("[a-z2-7]{1,10}", start):
-        ids = []
+        run = None
     elif len(start) == 10:
-        ids = [start]
+        run = open_run(client, start)
     else:
-        ids = [name[-10:] for name in client.ledger.newest_first() if name[-10:].startswith(start)]
-        try:
-            stored = within(_PATIENCE, client.store_url, lambda: [*islice(run_ids_starting(client.store(), start), 6)])
-            ids = sorted({*ids, *stored})
-        except ServiceError:
-            if not ids:
-                raise
+        run = _run_starting(client, start, deleting=deleting)
+    if not run:
+        raise FacejobError(f"there is no run {typed} in {client.store_url}. See `facejob runs list`, or give --store.")
+    return run
+
+
+def _run_starting(client: Client, start: str, *, deleting: bool) -> Run | None:
+    ids = [name[-10:] for name in client.ledger.newest_first() if name[-10:].startswith(start)]
+    try:
+        stored = within(_PATIENCE, client.store_url, lambda: [*islice(run_ids_starting(client.store(), start), 6)])
+        ids = sorted({*ids, *stored})
+    except ServiceError as error:
+        if not ids:
+            raise
+        if deleting:
+            raise ServiceError(
+                f"{error} Without the store, {start} may be another run than {some(ids)}. Give the whole id."
+            ) from None
     if len(ids) > 1:
-        raise FacejobError(f"several runs start with {typed}: {some(ids)}. Type more of the id.")
-    if ids and (run := open_run(client, ids[0])):
-        return run
-    raise FacejobError(f"there is no run {typed} in {client.store_url}. See `facejob runs list`, or give --store.")
+        raise FacejobError(f"several runs start with {start}: {some(ids)}. Type more of the id.")
+    return open_run(client, ids[0], only_here=deleting and client.settings.store_was_given) if ids else None
 
 
-def open_run(client: Client, run_id: str) -> Run | None:
+def _last_run(client: Client, *, deleting: bool) -> Run | None:
+    """The newest run that this machine started in the store in use, or else the store's newest."""
+    started, url = client.ledger.newest_first(), client.store_url
+    try:
+        own, newest = _newest_stored(client, started)
+    except ServiceError as error:
+        known = _first_here(client, started)
+        advice = f"Give an id: the newest run that you started there is {known}." if known else "Try again."
+        raise ServiceError(f"{error} Without the store, `last` is not known. {advice}") from None
+    name = own or newest
+    latest = client.ledger.read(started[0][-10:]) if started and started[0] != name else None
+    elsewhere = ""
+    if latest and not _is_here(client, latest):
+        elsewhere = f"Your newest run, {latest.spec.run_id}, is in {latest.spec.store}"
+    if not name:
+        if elsewhere:
+            raise FacejobError(f"there is no run last in {url}. {elsewhere}: give its id, or that store with --store.")
+        return None
+    run_id = name[-10:]
+    if deleting and not own:
+        raise FacejobError(f"no run in {url} was started on this machine. To delete its newest, give the id {run_id}.")
+    # Whoever repeats an interrupted `runs rm last` doesn't mean the run before.
+    if deleting and (gone := _first_here(client, started[: started.index(name)])):
+        raise FacejobError(
+            f"your newest run, {gone}, is no longer in {url}. Give an id: that one, or {run_id} for the one before."
+        )
+    if elsewhere and not client.settings.store_was_given:
+        client.observer.note(f"`last` is {run_id} in {url}. {elsewhere}.")
+    return open_run(client, run_id, only_here=True)
+
+
+def _newest_stored(client: Client, started: list[str]) -> tuple[str | None, str | None]:
+    """Of the store's index: the newest name that is among `started`, and the newest of all.
+
+    The index knows what other machines have removed, and is the same however the store's URL is spelled.
+    """
+    index = within(_PATIENCE, client.store_url, lambda: newest_first(client.store()))
+    ours, newest = set(started), None
+    while page := within(_PATIENCE, client.store_url, lambda: list(islice(index, _PAGE))):
+        newest = newest or page[0]
+        if own := next((name for name in page if name in ours), None):
+            return own, newest
+        older = started[bisect(started, page[-1]) :]
+        # A large store is read on only for a user who has been there.
+        if len(page) < _PAGE or not older or (newest == page[0] and not _first_here(client, older)):
+            break
+    return None, newest
+
+
+def _first_here(client: Client, names: list[str]) -> str | None:
+    """The id of the first of the ledger's runs that used the store in use, under any profile."""
+    entries, here = (client.ledger.read(name[-10:]) for name in names), _place(client.store_url)[0]
+    return next((e.spec.run_id for e in entries if e and any(_place(url)[0] == here for url in _urls(e))), None)
+
+
+def _urls(entry: Entry) -> list[str]:
+    return [
+        normalize_url(url) for url in (entry.spec.store, entry.spec.fallback_store, *entry.hosts.recovered_to) if url
+    ]
+
+
+def _is_here(client: Client, entry: Entry) -> bool:
+    return any(same_store(url, client.store_url) for url in _urls(entry))
+
+
+def same_store(one: str, other: str) -> bool:
+    return one == other or _place(one) == _place(other)
+
+
+def _place(url: str) -> tuple[str, str]:
+    """Where a store is, without what only says how to ask it; and its profile, which may name another service."""
+    if is_folder(url):
+        return os.path.realpath(url), ""
+    location, _, query = url.replace("hf://buckets/", "hf://").partition("?")
+    options = dict(parse_qsl(query))
+    path = "/".join(filter(None, location.split("/")))
+    return f"{path}?{options.get('endpoint', '').rstrip('/').lower()}", options.get("profile", "")
+
+
+def open_run(client: Client, run_id: str, *, only_here: bool = False) -> Run | None:
+    """With `only_here`, never the run that the ledger has in another store, of which this one may be a copy."""
+    given = client.settings.store_was_given
     if entry := client.ledger.read(run_id):
-        run = Run(client, entry, ours=True)
-        if not client.settings.store_was_given or client.store_url in run.store_urls:
-            return run
+        if given and same_store(entry.spec.store, client.store_url):
+            entry.spec.store = client.store_url  # With the options that it has now.
+        if not (given or only_here) or _is_here(client, entry):
+            return Run(client, entry, ours=True)
     failure = None
     for url in filter(None, (client.store_url, client.fallback_url)):
         records = run_records(client.store(url), run_id)
@@ -65,7 +161,7 @@ def open_run(client: Client, run_id: str) -> Run | None:
             return Run(client, Entry(spec=spec, hosts=records.read(Hosts) or Hosts()), ours=False)
     if failure:
         raise failure
-    return Run(client, entry, ours=True) if entry else None
+    return Run(client, entry, ours=True) if entry and not only_here else None
 
 
 def recent_ids(client: Client, limit: int) -> list[str]:
