@@ -47,12 +47,6 @@ def test_an_own_dockerfile_and_a_failing_one(builder):
     assert builder.files() == {"out": b"mine\n"}
 
 
-def test_an_input_is_read_only_in_a_container(builder):
-    builder.write("data/x", "original")
-    builder.write("train.py", "open('data/x', 'w')")
-    assert "Read-only" in builder.json("run", "train.py", "--on", "docker", "--input", "data=data", expect=1)["reason"]
-
-
 def test_a_private_registry(builder, engine, minio, prefix, tmp_path):
     builder.script("write('model.pt', b'w')")
     with engines.registry(tmp_path, PASSWORDS) as server, RunPod(tmp_path, engine) as cloud:

@@ -18,11 +18,12 @@ EXPECTED = random.Random(1).randbytes(20 << 20)
 
 def start_until_training(user, *flags, ending=""):
     user.script(f"{WEIGHTS}print('started'); wait_for('go'); write('model.pt', weights); print('done')\n{ending}")
-    if user.env.get("FACEJOB_ON") == "docker":  # It can't see our signals, but it can see an input.
-        flags = (*flags, "--input", f"signals={user.signals}", "--env", "SIGNALS=signals")
-        user.tell("any")
+    if user.env.get("FACEJOB_ON") == "docker":  # It can't see our signals, but it can see its host folder.
+        flags = (*flags, "--env", "SIGNALS=/facejob/scratch")
     process = user.start("run", "train.py", "--output", "model.pt", "--json", *flags)
     until(lambda: b"started" in process.stderr.readline() or process.poll() is not None, pause=0)
+    if user.env.get("FACEJOB_ON") == "docker":
+        [user.signals] = user.home.glob("hosts/*/scratch")
     return process
 
 

@@ -1,9 +1,12 @@
 """Bringing a job's inputs to the host."""
 
 import hashlib
+import os
+import shutil
 from pathlib import Path
 
 from facejob.errors import CorruptError, FacejobError
+from facejob.providers.host_folder import CONTAINER_INPUTS
 from facejob.records.launch import Access
 from facejob.records.manifest import Entry, current_versions, tree_digest
 from facejob.records.spec import Input
@@ -36,7 +39,7 @@ def stage_input(given: Input, access: Access | None, store: Store, folder: Path)
             path = _from_web(given, access, fetched)
     stem = archive_stem(path.name)
     if stem is None or not path.is_file():
-        return path, digest
+        return _writable(path, given.size, fetched), digest
     unpacked = folder / given.name / "unpacked"
     unpack(path, unpacked)
     if given.kind != "local":
@@ -45,6 +48,22 @@ def stage_input(given: Input, access: Access | None, store: Store, folder: Path)
     first, *others = [*unpacked.iterdir(), None]
     wrapped = first and others == [None] and first.name in (stem, given.name) and first.is_dir()
     return first if first and wrapped else unpacked, digest
+
+
+def _writable(path: Path, size: int, folder: Path) -> Path:
+    """A copy of an input that could only be mounted read-only, if that leaves the job half of the free disk."""
+    if not path.is_relative_to(CONTAINER_INPUTS) or not os.statvfs(path).f_flag & os.ST_RDONLY:
+        return path
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        if 2 * size > shutil.disk_usage(folder).free:
+            return path
+        if path.is_dir():
+            return shutil.copytree(path, folder / path.name, symlinks=True)
+        return Path(shutil.copy2(path, folder / path.name))
+    except OSError:
+        shutil.rmtree(folder, ignore_errors=True)
+        return path
 
 
 def complete_files(records: Records) -> list[Entry]:
@@ -80,8 +99,6 @@ def _from_s3(access: Access, folder: Path) -> tuple[Path, str]:
 
 
 def _from_hub(given: Input, access: Access, folder: Path) -> Path:
-    import shutil
-
     from facejob.store.hub_client import hub_api, translating
     from facejob.store.remote_inputs import HubSource
 

@@ -2,18 +2,23 @@
 
 import os
 import re
+import time
+from contextlib import suppress
 from functools import cached_property
 
 from docker import APIClient
 from facejob.errors import FacejobError
 from facejob.images.engine import connect_engine
 from facejob.providers.containers import OCCUPIED, container_state, remove_container, start_container
-from facejob.providers.host_folder import CONTAINER_FOLDER
+from facejob.providers.host_folder import CONTAINER_FOLDER, HostFolder
 from facejob.providers.local import LocalProvider
+from facejob.providers.overlays import overlays_for, remove_overlays
 from facejob.providers.protocol import Host, HostRequest
 from facejob.records.launch import Launch
 from facejob.settings import Settings
+from facejob.store.retry import ServiceError
 
+_REMOVAL_SECONDS = 30
 _LOOPBACK = r"(//|=)(localhost|127\.[0-9.]+|\[::1\])([:/&]|$)"
 
 
@@ -50,13 +55,29 @@ class DockerProvider(LocalProvider):
 
     def create(self, request: HostRequest) -> str:
         run_id = request.launch.spec.run_id
-        (self.root / run_id).mkdir(0o700, parents=True, exist_ok=True)
+        folder = HostFolder(self.root / run_id)
+        folder.root.mkdir(0o700, parents=True, exist_ok=True)
+        for path in folder.home, folder.tmp:
+            path.mkdir(parents=True, exist_ok=True)
+        folder.tmp.chmod(0o1777)
         # In a rootless engine, the container's root is this user.
         rootless = os.getuid() != 0 and "rootless" in str(self._engine.info().get("SecurityOptions"))
         user = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
         network = network_for(request.launch, self._settings)
-        start_container(self._engine, request, str(self.root / run_id), user, network)
+        if not rootless and (overlays := overlays_for(request, folder)):
+            with suppress(ServiceError):  # Not every engine and file system can. The agent then copies the input.
+                start_container(self._engine, request, folder, user, network, overlays)
+                return run_id
+            self._remove_container(run_id)
+        start_container(self._engine, request, folder, user, network)
         return run_id
+
+    def _remove_container(self, run_id: str) -> None:
+        """Wait until its name is free and its overlays are unmounted, even if the engine is removing it already."""
+        remove_container(self._engine, run_id)
+        deadline = time.monotonic() + _REMOVAL_SECONDS
+        while container_state(self._engine, run_id) and time.monotonic() < deadline:
+            time.sleep(self.pace)
 
     def find(self, run_id: str, host_id: str | None = None) -> Host | None:
         host = super().find(run_id)
@@ -72,5 +93,11 @@ class DockerProvider(LocalProvider):
         super().wake(host, request)
 
     def destroy(self, host: Host) -> None:
-        remove_container(self._engine, host.run_id)
+        folder = HostFolder(self.root / host.run_id)
+        if folder.overlays.exists():
+            self._remove_container(host.run_id)
+            if not self._agent_lives(host.run_id):
+                remove_overlays(self._engine, folder)
+        else:
+            remove_container(self._engine, host.run_id)
         super().destroy(host)

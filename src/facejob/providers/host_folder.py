@@ -2,11 +2,18 @@
 
 from pathlib import Path
 
+from facejob.records.outside import HOME, INPUTS, ROOT
+from facejob.records.progress import Heartbeat
+from facejob.records.spec import Control
+from facejob.store.layout import NAMES
+
 JOB_LOG = "job.log"
 AGENT_LOG = "agent.log"
 ENDED = "ended"
 """Why the last agent left: `sealed`, `held`, or `refused` and the reason."""
 CONTAINER_FOLDER = "/facejob"
+CONTAINER_INPUTS = "/facejob-inputs"
+CONTAINER_STORES = "/facejob-stores"
 
 
 class HostFolder:
@@ -26,3 +33,21 @@ class HostFolder:
         """Deleted when the job ends, so that there is room for records on a full disk."""
         self.job_log = self.root / JOB_LOG
         self.ended = self.root / ENDED
+        self.outside = self.root / "outside"
+        """What the job wrote outside this folder, laid out as it is stored."""
+        self.home = self.outside / HOME
+        self.tmp = self.outside / ROOT / "tmp"
+        self.overlays = self.root / "overlays"
+        self.baseline = self.root / "baseline.jsonl"
+
+    def written_into(self, input_name: str) -> Path:
+        """The upper folder of a mounted input's overlay."""
+        return self.outside / INPUTS / input_name
+
+    def is_the_agents(self, name: str) -> bool:
+        """The job knows this folder as `..`, and any other name in it is the job's, as is `inputs` in part."""
+        own = {path.name for path in vars(self).values() if path.parent == self.root} - {self.inputs.name}
+        if name.endswith(".partial"):
+            own |= {f"{Path(whole).stem}.partial" for whole in own}
+        is_bootstrap = name.startswith("agent-") and name.endswith((".zip", ".zip.partial"))
+        return name in own or name in (AGENT_LOG, NAMES[Control], NAMES[Heartbeat]) or is_bootstrap

@@ -11,6 +11,7 @@ from facejob.records.spec import SAVE_SECONDS
 
 RUN_LABEL = "facejob/run"
 _LANE_LABEL = "facejob/lane"
+_HOME = "/facejob-home"
 EXIT_REFUSED, EXIT_HELD = int(Exit.USAGE), int(Exit.HELD)
 
 
@@ -44,12 +45,16 @@ def job(request: HostRequest, *, host_network: bool) -> dict[str, Any]:
     container = {
         "name": "agent",
         "image": request.image,
-        "command": request.command,
+        # A part of the volume gets the volume's mode, and apt needs a /tmp that anyone may write in.
+        "command": ["/bin/sh", "-c", 'chmod 1777 /tmp 2>/dev/null; exec "$@"', "sh", *request.command],
+        "env": [{"name": "HOME", "value": _HOME}],
         "envFrom": [{"secretRef": {"name": name}}],
         "resources": {"limits": limits},
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "volumeMounts": [
             {"name": "run", "mountPath": CONTAINER_FOLDER},
+            {"name": "run", "mountPath": _HOME, "subPath": "home"},
+            {"name": "run", "mountPath": "/tmp", "subPath": "tmp"},
             {"name": "shm", "mountPath": "/dev/shm"},
         ],
     }

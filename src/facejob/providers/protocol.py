@@ -47,6 +47,8 @@ class Mount(NamedTuple):
     source: str
     target: str
     writable: bool = False
+    input_name: str | None = None
+    """The job may write into an input, but never into its source."""
 
 
 class RegistryLogin(NamedTuple):

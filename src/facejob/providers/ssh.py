@@ -7,7 +7,7 @@ from docker import APIClient
 from facejob.images.engine import connect_engine
 from facejob.providers.containers import OCCUPIED, container_state, remove_container, start_container
 from facejob.providers.docker import network_for
-from facejob.providers.host_folder import CONTAINER_FOLDER
+from facejob.providers.host_folder import CONTAINER_FOLDER, HostFolder
 from facejob.providers.local import ended_host
 from facejob.providers.protocol import Host, HostRequest, Provider
 from facejob.records.base import RUN_ID_PATTERN
@@ -63,9 +63,10 @@ class SshProvider(Provider):
 
     def create(self, request: HostRequest) -> str:
         run_id = request.launch.spec.run_id
-        self._run('mkdir -p "$1"', self._path(run_id))
+        folder = HostFolder(self._path(run_id))
+        self._run('mkdir -p "$1" "$2" && chmod 1777 "$2"', str(folder.home), str(folder.tmp))
         network = network_for(request.launch, self._settings)
-        start_container(self._engine, request, self._path(run_id), self._account[0], network)
+        start_container(self._engine, request, folder, self._account[0], network)
         return run_id
 
     def wake(self, host: Host, request: HostRequest) -> None:

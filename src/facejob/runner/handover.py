@@ -10,6 +10,7 @@ from pathlib import Path
 from facejob.errors import FacejobError
 from facejob.images import recipe
 from facejob.keys import find_secret
+from facejob.providers.host_folder import CONTAINER_INPUTS, CONTAINER_STORES
 from facejob.providers.protocol import HostRequest, Mount, Provider
 from facejob.records.hosts import Offer
 from facejob.records.ids import SWEEP_START
@@ -105,7 +106,7 @@ class Handover:
         store = run.client.store(url)
         if is_folder(url) or url.startswith("ssh://"):
             # The job can read the store, but can write only its own run.
-            root, inside = str(getattr(store, "root")), f"/facejob-stores/{number}"  # noqa: B009
+            root, inside = str(getattr(store, "root")), f"{CONTAINER_STORES}/{number}"  # noqa: B009
             self._mounts += [Mount(root, inside), Mount(f"{root}/{own}", f"{inside}/{own}", writable=True)]
             return Access(url=inside)
         if not self.provider.rented:
@@ -124,8 +125,8 @@ class Handover:
         if self._on_this_machine:
             return Access(url=given.source)
         if given.kind == "local":
-            inside = f"/facejob-inputs/{given.name}/{Path(given.source).name}"
-            self._mounts.append(Mount(str(Path(given.source).resolve()), inside))
+            inside = f"{CONTAINER_INPUTS}/{given.name}/{Path(given.source).name}"
+            self._mounts.append(Mount(str(Path(given.source).resolve()), inside, input_name=given.name))
             return Access(url=inside)
         store = self.run.client.store(given.source)
         if not self.provider.rented:
