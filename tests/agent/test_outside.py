@@ -7,8 +7,9 @@ import time
 
 import pytest
 
-from facejob.agent.outputs import outside_choice, outside_places
-from facejob.agent.outputs.outside import Outside
+from facejob.agent.outside import choice as outside_choice
+from facejob.agent.outside import outside_places
+from facejob.agent.outside.files import Outside
 from facejob.errors import FacejobError
 from facejob.providers.host_folder import HostFolder
 from facejob.records.outside import portable_output, stored_globs

@@ -1,10 +1,10 @@
 import hashlib
 import itertools
 
+from facejob.agent.catalog import Catalog
 from hypothesis import given
 from hypothesis import strategies as st
 
-from facejob.agent.catalog import Catalog
 from facejob.agent.log import Log, Masker
 from facejob.agent.log_shipper import LogShipper
 from facejob.records.manifest import Entry, current_versions

@@ -34,7 +34,7 @@ def main() -> int:
         launch = Launch.pop_from(os.environ)
     gc.freeze()
     gc.enable()
-    agent = Agent(launch)
+    agent = Agent(launch, in_container="--in-container" in sys.argv)
     if "--stdin" in sys.argv:  # Tells the client that we hold the folder.
         os.dup2(2, 1)
     return agent.live()

@@ -12,23 +12,25 @@ import traceback
 from contextlib import suppress
 from functools import partial
 
-from facejob.agent.captures import Spool
 from facejob.agent.gpu import check_gpus
 from facejob.agent.limits import Limits
 from facejob.agent.log import Log
+from facejob.agent.outputs.outbox import Outbox
+from facejob.agent.outputs.tree import Tree
+from facejob.agent.outputs.verdicts import JobEnd
+from facejob.agent.outputs.watcher import Watcher
+from facejob.agent.outside.files import Outside
 from facejob.agent.own_host import OwnHost
 from facejob.agent.process import end_leftovers
 from facejob.agent.pulse import Pulse
+from facejob.agent.restoring import drop_links_to
 from facejob.agent.saving import Saving
 from facejob.agent.staging import PROVIDER_KEYS
 from facejob.agent.supervise import Start, Supervisor, remember_ending
-from facejob.agent.tree import Tree
-from facejob.agent.watcher import Watcher
-from facejob.background import in_background
+from facejob.background import in_background, supervised
 from facejob.errors import CorruptError, Exit, FacejobError
 from facejob.providers.gpus import GpuRequest
 from facejob.providers.host_folder import HostFolder
-from facejob.records.globs import Globs
 from facejob.records.launch import Access, Launch
 from facejob.records.progress import Ending, Heartbeat, Result
 from facejob.records.units import duration
@@ -43,7 +45,7 @@ _FALLBACK_SECONDS = 60
 
 
 class Agent:
-    def __init__(self, launch: Launch) -> None:
+    def __init__(self, launch: Launch, *, in_container: bool) -> None:
         os.makedirs(launch.folder, exist_ok=True)
         self._folder = HostFolder(os.path.realpath(launch.folder))
         with suppress(OSError):  # Some providers' volumes have no locks, and there only one agent runs.
@@ -56,6 +58,7 @@ class Agent:
         self._log = Log(self._folder.job_log, secrets)
         self._limits = Limits(self._launch)
         self._pulse = Pulse(self._folder, self._limits, self._log)
+        self._in_container, self._outside = in_container, Outside(self._folder, self._spec, in_container=in_container)
         self._job_over = threading.Event()
         self._complained_at = -math.inf
 
@@ -67,15 +70,22 @@ class Agent:
         except Exception:
             # A provider would restart us for ever, billing. Parking keeps whatever is on the disk.
             os.write(2, os.fsencode(self._log.mask(traceback.format_exc())))
-            self._host.park(self._log.say)
+            self._park()
             return Exit.JOB_FAILED
+
+    def _park(self) -> bool:
+        try:
+            self._outside.rescue()
+        except Exception as error:  # The bill must stop all the same.
+            self._log.say(f"files outside the job's folder could not be moved to the disk that is kept ({error}).")
+        return self._host.park(self._log.say)
 
     def _live(self) -> int:
         folder = self._folder
         if folder.ended.exists() and folder.ended.read_text() == "sealed":
             return self._leave("sealed")
         folder.ended.unlink(missing_ok=True)
-        in_background(self._pulse.follow_folder)
+        supervised("reporting progress", self._pulse.follow_folder, self._log.report, self._pulse.stopped)
         start = Start(**json.loads(folder.start.read_text())) if folder.start.exists() else None
         if start or self._launch.recovering:
             return self._take_over(start)
@@ -117,18 +127,24 @@ class Agent:
         if self._launch.controls:
             self._pulse.exchange(records)
         saving = Saving(self._spec, records, self._folder, self._log, fresh=not earlier)
-        saving.shipping = in_background(lambda: saving.shipper.follow(self._job_over))
-        in_background(lambda: self._pulse.follow_store(records))
-        supervisor = Supervisor(self._launch, self._folder, self._log, self._limits, self._pulse, saving)
+        saving.shipping = supervised(
+            "storing the log", partial(saving.shipper.follow, self._job_over), self._log.report, self._job_over
+        )
+        supervised(
+            "sending heartbeats", partial(self._pulse.follow_store, records), self._log.report, self._pulse.stopped
+        )
+        supervisor = Supervisor(
+            self._launch, self._folder, self._log, self._limits, self._pulse, saving, self._outside, self._in_container
+        )
         ending, watcher = supervisor.run(earlier)
         if watcher is None:
             remember_ending(self._folder, ending)
-            watcher = self._watcher_of(None, ending)
+            watcher, saving.sync = self._watcher_of(None, ending), None
         deadline = self._limits.saving_deadline() if self._host.can_park else math.inf
         self._begin_saving(ending, watcher, saving, deadline)
         if ending.interrupted and self._launch.restarts and not self._folder.ending.exists():
             # The container's replacement will resume, so there is no result yet.
-            saving.store_outputs(watcher, exited_0=False)
+            saving.store_outputs(watcher).commit()
             saving.shipping.result()
             return 128 + signal.SIGTERM
         return self._save(ending, watcher, saving, deadline)
@@ -154,9 +170,9 @@ class Agent:
         if start and not ended and start.restarts < self._launch.restarts and not self._launch.recovering:
             with suppress(ServiceError):
                 records = self._open(self._launch.stores[0], self._spec.hold)
-                watcher.finished.set()
-                Saving(self._spec, records, self._folder, self._log, fresh=False).store_outputs(watcher, exited_0=False)
-                self._log.say("the job was interrupted. It goes on from its last complete files.")
+                watcher.outbox.finished.set()
+                Saving(self._spec, records, self._folder, self._log, fresh=False).store_outputs(watcher).commit()
+                self._log.say("the job was interrupted. It goes on from its restore point.")
                 return self._train(records, start)
         remember_ending(self._folder, ending)
         self._begin_saving(ending, watcher, None, math.inf)
@@ -166,17 +182,20 @@ class Agent:
         # Without a start, the folder holds only code and half-fetched files.
         work = self._folder.work if start else self._folder.root / "nothing"
         work.mkdir(exist_ok=True)
-        watcher = Watcher(Tree(work, self._spec), Spool(self._folder), start.shipped if start else {})
-        watcher.finish(exited_0=ending.exit_code == 0, exited_at=0, cut_off=())
+        tree = Tree(work, self._spec, self._outside if start else None)
+        watcher = Watcher(tree, Outbox(self._folder, self._log.say), self._spec.checkpoints)
+        if start:
+            tree.leave_out_code(start.shipped, start.code_hashes)
+            watcher.recall()
+        watcher.finish(JobEnd(0, succeeded=ending.status == "succeeded"))
         return watcher
 
     def _begin_saving(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> None:
         self._pulse.update(status="saving", detail="", job_ended_at=ending.job_ended_at, exit_code=ending.exit_code)
-        watcher.backlog.prefer(Globs(self._spec.outputs))
         if saving:
             room_for_fallback = 2 * _FALLBACK_SECONDS * (len(self._launch.stores) > 1)
             saving.records.store.patience.reset(max(self._spec.hold, 1), deadline - room_for_fallback)
-        for event in watcher.finished, watcher.backlog.changed, self._job_over:
+        for event in watcher.outbox.finished, watcher.outbox.changed, self._job_over:
             event.set()
 
     def _save(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> int:
@@ -190,7 +209,7 @@ class Agent:
                 with suppress(ServiceError, TimeoutError):
                     in_background(partial(saving.records.write, heartbeat)).result(1)
             # This returns only while the host still bills, and then saving is the best use of the time.
-            if self._host.park(self._log.say):
+            if self._park():
                 return Exit.HELD
             saving, deadline = None, math.inf
         return self._leave("sealed")
@@ -216,7 +235,7 @@ class Agent:
                 failures.append(str(error))
                 if saving and saving.sync:
                     last_versions = saving.sync.catalog.last_versions()
-                    saving.sync.hand_back()
+                    watcher.outbox.start_over(watcher.latest.values())
                 saving = None
             else:
                 return ""
@@ -230,6 +249,7 @@ class Agent:
             folder.ended.write_text(why)
         if why != "sealed":
             os.write(2, os.fsencode(f"{why}\n"))
+        drop_links_to(folder, self._spec.earlier_folders)
         self._host.release()
         for path in folder.work, folder.scratch, folder.inputs, folder.spool:
             shutil.rmtree(path, ignore_errors=True)

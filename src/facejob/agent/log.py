@@ -56,6 +56,8 @@ class Log:
         self._masker = Masker(secrets)
         self._at_line_start = True
         self.dropped = 0
+        self.faults: dict[str, str] = {}
+        """The agent's own, for the receipt: the last of each kind."""
 
     @property
     def size(self) -> int:
@@ -68,6 +70,12 @@ class Log:
     def say(self, message: str) -> None:
         line = f"facejob: {one_line(self.mask(message))}\n".encode()
         self._append(line if self._at_line_start else b"\n" + line)
+
+    def report(self, fault: str) -> None:
+        kind = fault.partition("(")[0]
+        if kind not in self.faults:
+            self.say(f"{fault}.")
+        self.faults[kind] = one_line(self.mask(fault))
 
     def pump(self, pipe: int) -> None:
         """Copy until the pipe is closed."""

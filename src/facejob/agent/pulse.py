@@ -29,7 +29,8 @@ class Pulse:
         self._local = Records(FolderStore(folder.root, durable=False))
         self._local.store.patience.reset(0)
         self.heartbeat = Heartbeat(started_at=time.time())
-        self.transfer: Callable[[], tuple[int, int]] = lambda: (0, 0)
+        self.saving: Callable[[], dict[str, Any]] = dict
+        """The heartbeat's fields that tell how the outputs stand."""
         self.stopped = threading.Event()
         self._lock = threading.Lock()
 
@@ -49,8 +50,7 @@ class Pulse:
 
     def follow_folder(self) -> None:
         while not self.stopped.wait(_LOCAL_SECONDS):
-            sent, waiting = self.transfer()
-            self.update(bytes_sent=sent, bytes_waiting=waiting, metrics=self._latest_metrics())
+            self.update(**self.saving(), metrics=self._latest_metrics())
             with suppress(FacejobError):
                 self._limits.obey(self._local.read(Control))
 

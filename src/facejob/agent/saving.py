@@ -1,24 +1,33 @@
 """Saving to one store, from the first sync to the result."""
 
 import time
-from collections.abc import Mapping
-from concurrent.futures import Future, wait
+from collections.abc import Callable, Mapping
+from concurrent.futures import Future
 from contextlib import suppress
+from typing import Any
 
 from facejob.agent.log import LOG_LIMIT, Log
 from facejob.agent.log_shipper import LogShipper
-from facejob.agent.sync import Sync
-from facejob.agent.watcher import Watcher
-from facejob.background import in_background
+from facejob.agent.outputs.commits import Commits
+from facejob.agent.outputs.sealing import make_self_contained
+from facejob.agent.outputs.sync import Sync
+from facejob.agent.outputs.versions import Version
+from facejob.agent.outputs.watcher import Watcher
+from facejob.background import in_background, supervised
 from facejob.providers.host_folder import HostFolder
 from facejob.records.globs import Globs
 from facejob.records.metrics import METRICS_FILE, METRICS_LIMIT, parse_metrics
+from facejob.records.outside import as_written
 from facejob.records.progress import Ending, Result
 from facejob.records.spec import Spec
 from facejob.records.text import readable_name, some
 from facejob.records.units import size
 from facejob.store.layout import Records
 from facejob.store.protocol import SourceChanged
+from facejob.store.retry import ServiceError
+
+_LIVE_PATIENCE_SECONDS = 60  # After this, a newer restore point may take the place of the one that was begun.
+_MOST_FOLDERS = 50
 
 
 class Saving:
@@ -31,30 +40,51 @@ class Saving:
 
     def attach(self, watcher: Watcher, last_versions: Mapping[str, int] | None = None) -> Sync:
         if not self.sync:
-            sync = Sync(watcher, self.records, self._folder.uploads, fresh=self._fresh)
+            folders = list(dict.fromkeys([*self._spec.earlier_folders, str(self._folder.work)]))[-_MOST_FOLDERS:]
+            commits = Commits(self.records, self._folder.uploads, folders)
+            sync = Sync(watcher.outbox, self.records, commits, Globs(self._spec.outputs))
             if not self._fresh:
-                sync.load(last_versions or {})
+                commits.load(last_versions or {})
+                sync.recognize()
             self.sync = sync
         return self.sync
 
-    def store_outputs(self, watcher: Watcher, *, exited_0: bool) -> str:
-        """After the watcher has finished. Returns the manifest's name."""
-        if self.syncing:
-            wait([self.syncing])
-            syncing, self.syncing = self.syncing, None
-            syncing.result()
+    def follow(self, watcher: Watcher, report: Callable[[str], None]) -> None:
+        """While the job runs."""
+        self.records.store.patience.reset(_LIVE_PATIENCE_SECONDS)
+        self.syncing = supervised("storing the outputs", self.attach(watcher).follow, report, watcher.outbox.finished)
+
+    def progress(self) -> dict[str, Any]:
+        progress = self.sync.progress() if self.sync else {}
+        return progress | {"behind": (why := progress.get("behind")) and readable_name(self._log.mask(why))}
+
+    def store_outputs(self, watcher: Watcher) -> Sync:
+        """After the watcher has finished. The caller commits."""
+        syncing, self.syncing = self.syncing, None
+        if syncing and isinstance(error := syncing.exception(), ServiceError):
+            raise error
         sync = self.attach(watcher)
         sync.drain()
-        return sync.commit(final_state=exited_0)
+        return sync
 
     def seal(self, watcher: Watcher, ending: Ending, held_seconds: float) -> None:
         logs = self.shipping or in_background(self.shipper.flush)
-        manifest = self.store_outputs(watcher, exited_0=ending.exit_code == 0)
+        sync, latest = self.store_outputs(watcher), watcher.latest
+        sync.drop_outdated(latest)
+        if any(entry.origin for entry in sync.catalog.entries()):
+            sync.commit()  # Copying may take a while.
+        lost = dict.fromkeys(
+            make_self_contained(sync.catalog, self.records, sync.uploader, latest), "gone from the store"
+        )
+        manifest = sync.commit(full=True)
         logs.result()
         self.shipper.flush()
-        sync = self.attach(watcher)
-        lost = watcher.tree.skipped | {n: why for n, why in sync.unreadable.items() if n in watcher.present}
-        notes = list(ending.notes)
+        lost |= watcher.tree.skipped
+        lost |= {
+            name: why for name, why in watcher.outbox.unreadable.items() if name in latest and not latest[name].entry
+        }
+        notes = [*ending.notes, *(watcher.tree.outside.notes() if watcher.tree.outside else ())]
+        notes += [f"While the job ran, {fault}." for fault in self._log.faults.values()]
         if lost:
             notes.append(f"Not kept: {some(f'{readable_name(n)} ({why})' for n, why in lost.items())}.")
         if self._log.dropped:
@@ -67,38 +97,37 @@ class Saving:
             sealed_at=time.time(),
         )
         try:
-            result.metrics = self._metrics(watcher)
+            result.metrics = self._metrics(latest.get(METRICS_FILE))
         except ValueError as error:
             result.notes.append(f"{METRICS_FILE} is stored but can't be read: {error}.")
         if ending.status == "succeeded":
-            _require_outputs(result, self._spec, watcher)
+            _require_outputs(result, self._spec, latest)
         self.records.write(result)
 
-    def _metrics(self, watcher: Watcher) -> dict[str, object]:
-        capture = watcher.latest.get(METRICS_FILE)
+    def _metrics(self, version: Version | None) -> dict[str, object]:
         with suppress(SourceChanged):
-            if capture and capture.stored:
-                with capture.opened() as source:
+            if version and version.entry:
+                with version.opened() as source:
                     data = source.read(0, min(source.size, METRICS_LIMIT + 1))
                 return parse_metrics(self._log.mask(data.decode("utf-8-sig")).encode())
         return {}
 
 
-def _require_outputs(result: Result, spec: Spec, watcher: Watcher) -> None:
+def _require_outputs(result: Result, spec: Spec, latest: Mapping[str, Version]) -> None:
     problems = []
     for glob in spec.outputs:
-        wanted = Globs([glob])
-        matches = [capture for name, capture in watcher.latest.items() if name in wanted]
-        if any(capture.stored and capture.complete and capture.size for capture in matches):
+        wanted, typed = Globs([glob]), as_written(glob)
+        matches = [version for name, version in latest.items() if name in wanted]
+        if any(version.entry and version.entry.complete and version.size for version in matches):
             continue
-        result.missing_outputs.append(glob)
+        result.missing_outputs.append(typed)
         elsewhere = Globs([glob.rstrip("/").rpartition("/")[2]], anywhere=True)
         if matches:
-            problems.append(f"{glob} {'was cut off' if any(c.size for c in matches) else 'is empty'}")
-        elif found := next((name for name in watcher.latest if name in elsewhere), None):
-            problems.append(f"{glob} is missing (there is {readable_name(found)})")
+            problems.append(f"{typed} {'was cut off' if any(version.size for version in matches) else 'is empty'}")
+        elif found := next((name for name in latest if name in elsewhere), None):
+            problems.append(f"{typed} is missing (there is {readable_name(as_written(found))})")
         else:
-            problems.append(f"{glob} is missing")
+            problems.append(f"{typed} is missing")
     if problems:
         result.status = "failed"
         result.reason = f"the job exited 0, but the required output {some(problems)}"

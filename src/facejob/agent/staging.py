@@ -8,11 +8,12 @@ import subprocess
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from facejob.agent.inputs import complete_files, fetch_all, stage_input
+from facejob.agent.inputs import stage_input
+from facejob.agent.restoring import Restored, date_folders, restore
 from facejob.errors import CorruptError
 from facejob.providers.host_folder import HostFolder
 from facejob.records.launch import Launch
-from facejob.records.metrics import METRICS_FILE
+from facejob.records.outside import PREFIX
 from facejob.store.layout import CODE, Records
 from facejob.store.unpack import unpack
 
@@ -22,7 +23,8 @@ PROVIDER_KEYS = ("RUNPOD_API_KEY", "CONTAINER_API_KEY", "VAST_API_KEY")
 @dataclass
 class Staged:
     env: dict[str, str]
-    inherited: set[str] = field(default_factory=set)
+    code_hashes: dict[str, str]
+    restored: Restored | None = None
     input_digests: dict[str, str] = field(default_factory=dict)
 
 
@@ -30,8 +32,8 @@ def stage(launch: Launch, records: Records, folder: HostFolder, resume_from: str
     for path in folder.work, folder.scratch, folder.inputs:
         shutil.rmtree(path, ignore_errors=True)
         path.mkdir(exist_ok=True)
-    _unpack_code(launch, records, folder)
-    staged = Staged(_environment(launch, folder))
+    staged = Staged(_environment(launch, folder), _unpack_code(launch, records, folder))
+    shutil.rmtree(folder.work / PREFIX, ignore_errors=True)  # Fetched from an earlier run.
     for given in launch.spec.inputs:
         path, digest = stage_input(given, launch.input_access.get(given.name), records.store, folder.inputs)
         (folder.work / given.name).symlink_to(path)
@@ -39,27 +41,25 @@ def stage(launch: Launch, records: Records, folder: HostFolder, resume_from: str
         if digest:
             staged.input_digests[given.name] = digest
     if resume_from:
-        earlier, inputs = Records(records.store, resume_from), {given.name for given in launch.spec.inputs}
-        files = [
-            entry
-            for entry in complete_files(earlier)
-            if entry.name != METRICS_FILE
-            and entry.name.partition("/")[0] not in inputs
-            and not os.path.lexists(folder.work / entry.name)
-        ]
-        fetch_all(earlier, files, folder.work)
-        staged.inherited = {entry.name for entry in files}
+        staged.restored = restore(Records(records.store, resume_from), records, launch.spec, folder, staged.code_hashes)
+    if staged.restored:
+        date_folders(staged.restored.entries, folder.work)
+        if staged.restored.has_saved_state:
+            staged.env["FACEJOB_RESUMED"] = "1"
     return staged
 
 
-def _unpack_code(launch: Launch, records: Records, folder: HostFolder) -> None:
+def _unpack_code(launch: Launch, records: Records, folder: HostFolder) -> dict[str, str]:
+    """Returns the start of each file's SHA-256."""
     archive = Path(launch.code or folder.inputs / CODE)
     if not launch.code:
         archive.write_bytes(records.store.get(records.prefix + CODE))
     with archive.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != launch.spec.code.sha256:
             raise CorruptError("the job's code is not what the run was started with.")
-    unpack(archive, folder.work)
+    hashes: dict[str, str] = {}
+    unpack(archive, folder.work, hashes)
+    return {name: sha256[:16] for name, sha256 in hashes.items()}
 
 
 def _environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
@@ -67,7 +67,7 @@ def _environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
     env = {
         name: value
         for name, value in os.environ.items()
-        if name not in PROVIDER_KEYS and not name.startswith("FACEJOB_INPUT_")
+        if name not in (*PROVIDER_KEYS, "FACEJOB_RESUMED") and not name.startswith("FACEJOB_INPUT_")
     }
     if "/" in launch.python:
         env["PATH"] = f"{os.path.dirname(launch.python)}:{env.get('PATH', os.defpath)}"

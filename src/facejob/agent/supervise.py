@@ -1,32 +1,37 @@
 """One try of the job: stage, start, watch, and stop it when a limit says so."""
 
 import json
-import math
 import os
-import signal
+import shutil
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from facejob.agent.captures import Spool
 from facejob.agent.causes import explain_exit, memory_kills
 from facejob.agent.limits import Limits, Stop
 from facejob.agent.log import Log
+from facejob.agent.outputs.kinds import Kind
+from facejob.agent.outputs.outbox import Outbox
+from facejob.agent.outputs.tree import Tree, stamp_of
+from facejob.agent.outputs.verdicts import JobEnd
+from facejob.agent.outputs.watcher import Watcher
+from facejob.agent.outside.files import Outside
 from facejob.agent.process import JobProcess
 from facejob.agent.pulse import Pulse
+from facejob.agent.restoring import answer_to_earlier_paths
 from facejob.agent.saving import Saving
 from facejob.agent.staging import Staged, installed_packages, stage
-from facejob.agent.tree import Tree, stamp_of
-from facejob.agent.watcher import Watcher
-from facejob.background import in_background
+from facejob.background import in_background, supervised
 from facejob.errors import FacejobError
 from facejob.providers.host_folder import HostFolder
 from facejob.records.launch import Launch
 from facejob.records.progress import Ending
 from facejob.records.text import readable_name
 from facejob.records.units import KIB, duration
+
+_MOST_WATCHED_MODELS = 1000
 
 
 @dataclass
@@ -37,6 +42,7 @@ class Start:
     job_started_at: float
     shipped: dict[str, int]
     restarts: int
+    code_hashes: dict[str, str] = field(default_factory=dict)
 
 
 class _NeverStarted(Exception):
@@ -52,6 +58,9 @@ class Supervisor:
     limits: Limits
     pulse: Pulse
     saving: Saving
+    outside: Outside
+    in_container: bool
+    _notes: list[str] = field(default_factory=list)
 
     def run(self, earlier: Start | None) -> tuple[Ending, Watcher | None]:
         """The watcher is None if the job never started."""
@@ -86,12 +95,7 @@ class Supervisor:
 
     def _train(self, staged: Staged, earlier: Start | None) -> tuple[Ending, Watcher]:
         spec, folder = self.launch.spec, self.folder
-        tree = Tree(folder.work, spec)
-        shipped = {name: stamp_of(found) for name, found in tree.walk() if name not in staged.inherited}
-        folder.journal.unlink(missing_ok=True)
-        watcher = Watcher(tree, Spool(folder), shipped)
-        watcher.inherit(staged.inherited)
-        sync = self.saving.attach(watcher)
+        watcher, shipped = self._watch(staged)
         with suppress(OSError):
             folder.ballast.write_bytes(bytes(128 * KIB))
 
@@ -100,25 +104,28 @@ class Supervisor:
         self.pulse.exchange(self.saving.records)
         if stop := self.limits.stop():
             raise _NeverStarted(stop)
-        start = Start(self.pulse.heartbeat.started_at, started_at, shipped, earlier.restarts + 1 if earlier else 0)
+        restarts = earlier.restarts + 1 if earlier else 0
+        start = Start(self.pulse.heartbeat.started_at, started_at, shipped, restarts, staged.code_hashes)
         partial = folder.start.with_suffix(".partial")
         partial.write_text(json.dumps(vars(start)))
         partial.replace(folder.start)
         self.limits.job_started_at = started_at
 
-        closes, kills = watcher.listen(), memory_kills()
-        job = self._spawn(spec.command, staged.env)
-        self.saving.records.store.patience.reset(math.inf)
+        kills, is_resumed = memory_kills(), bool(staged.restored and staged.restored.has_saved_state)
+        job = self._spawn([*spec.command, *(spec.resume_args if is_resumed else ())], staged.env)
         packages = in_background(lambda: installed_packages(self.launch.python))
-        in_background(lambda: closes.follow(job.exited))
-        watching = in_background(lambda: watcher.follow(job))
-        self.saving.syncing = in_background(lambda: sync.follow(self.log.say))
-        self.pulse.transfer = lambda: (sync.bytes_sent, sync.bytes_in_wave + watcher.backlog.size)
+        watching = supervised(
+            "watching the job's files", lambda: watcher.follow(job), self._cannot_save(watcher), job.exited
+        )
+        supervised("noticing writes", lambda: watcher.events.follow(job.exited), self.log.report, job.exited)
+        supervised("guarding the disk", lambda: watcher.outbox.guard_disk(job.exited), self.log.report, job.exited)
+        self.saving.follow(watcher, self._cannot_save(watcher))
         if spec.gpu:
-            in_background(self.pulse.follow_gpus)
+            supervised("watching the GPU", self.pulse.follow_gpus, self.log.report, job.exited)
 
-        stop = self._wait_for(job, spec.grace)
+        stop = self._wait_for(job, spec.grace, before_stopping=watcher.expect_sigterm)
         cut_off = job.end_stragglers(folder.work, spec.grace)
+        end = JobEnd(job.exited_at, not stop and not job.exit_code, 137 if job.was_killed else job.exit_code, cut_off)
         if stop is None and job.exit_code:
             for_memory = memory_kills() > kills
             stop = Stop(
@@ -133,8 +140,56 @@ class Supervisor:
         if not (ending.interrupted and start.restarts < self.launch.restarts):
             remember_ending(folder, ending)
         wait([watching])
-        watcher.finish(exited_0=job.exit_code == 0, exited_at=job.exited_at, cut_off=cut_off)
+        watcher.finish(end)
+        ending.notes += self._notes
+        if self._notes and folder.ending.exists():
+            remember_ending(folder, ending)
         return ending, watcher
+
+    def _watch(self, staged: Staged) -> tuple[Watcher, dict[str, int]]:
+        """Also returns the stamps of the code, which is no output."""
+        spec, folder, restored = self.launch.spec, self.folder, staged.restored
+        entries = restored.entries if restored else {}
+        for note in (*(restored.notes if restored else ()), *self.outside.put_back()):
+            self.log.say(note)
+        answer_to_earlier_paths(spec.earlier_folders, folder, in_container=self.in_container)
+        tree = Tree(folder.work, spec)
+        shipped = {name: stamp_of(found) for name, _, found in tree.walk() if name not in entries}
+        tree.leave_out_code(shipped, staged.code_hashes)
+        tree.outside = self.outside
+        self.outside.begin()
+        folder.journal.unlink(missing_ok=True)
+        shutil.rmtree(folder.spool, ignore_errors=True)
+        watcher = Watcher(tree, Outbox(folder, self.log.say), spec.checkpoints)
+        watcher.events.start()
+        sync = self.saving.attach(watcher)
+        self.pulse.saving = self.saving.progress
+        if restored:
+            inherited = watcher.inherit(entries)
+            sync.inherit(inherited, restored.point)
+            if restored.point.weight == Kind.MODEL:
+                models = sorted((v for v in inherited if v.kind == Kind.MODEL), key=lambda version: -version.at)
+                watcher.events.notice_reading(version.original for version in models[:_MOST_WATCHED_MODELS])
+                watcher.on_new_model = lambda: self._notice_fresh_start(watcher)
+        return watcher, shipped
+
+    def _notice_fresh_start(self, watcher: Watcher) -> None:
+        watcher.on_new_model = lambda: None
+        if watcher.events.unread:
+            note = (
+                "the job saved anew without reading the checkpoint that it was given, so it seems to have started "
+                "over. That checkpoint is kept too. If the script must be told to resume, use --resume-args."
+            )
+            self.saving.attach(watcher).pin_first_point = True
+            self.log.say(note)
+            self._notes.append(note[0].upper() + note[1:])
+
+    def _cannot_save(self, watcher: Watcher) -> Callable[[str], None]:
+        def report(fault: str) -> None:
+            self.log.report(fault)
+            watcher.outbox.fall_behind(self.log.mask(fault), say=False)
+
+        return report
 
     def _spawn(self, command: Sequence[str], env: Mapping[str, str]) -> JobProcess:
         program = self.launch.python if command[0] in ("python", "python3") else command[0]
@@ -143,14 +198,16 @@ class Supervisor:
         except OSError as error:
             raise _NeverStarted(Stop("failed", f"can't run {program}: {error.strerror}")) from None
 
-    def _wait_for(self, job: JobProcess, grace: float) -> Stop | None:
+    def _wait_for(
+        self, job: JobProcess, grace: float, before_stopping: Callable[[JobProcess], None] = lambda _: None
+    ) -> Stop | None:
         while not job.exited.wait(0.1):
             if stop := self.limits.stop():
                 self.log.say(f"{stop.reason}. The job has {duration(grace)} to save.")
-                job.send(signal.SIGTERM)
+                before_stopping(job)
+                job.ask_to_stop()
                 if not job.exited.wait(grace):
-                    job.send(signal.SIGKILL)
-                    job.exited.wait()
+                    job.kill()
                 return stop
         return None
 

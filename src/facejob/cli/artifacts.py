@@ -15,12 +15,12 @@ def list_files(run: RunName, store: Store = None, as_json: Json = False) -> None
     """List every stored version of a run's files."""
     from facejob.cli.output import emit_json, print_table
     from facejob.records.units import size
-    from facejob.runner.artifacts import artifact_of, stored_versions
+    from facejob.runner.artifacts import listed, stored_versions
     from facejob.runner.lookup import find_run
 
     with client_for(store, as_json) as client:
         found = find_run(client, run)
-        files = [artifact_of(stored) for stored in stored_versions(found)]
+        files = listed(stored_versions(found))
         if as_json:
             return emit_json(files)
         if not files:
@@ -31,7 +31,13 @@ def list_files(run: RunName, store: Store = None, as_json: Json = False) -> None
                 f.version,
                 size(f.size),
                 f.sha256[:16],
-                "suspect" if not f.complete else "inherited" if f.inherited else "complete",
+                "unfinished"
+                if not f.complete
+                else "deleted"
+                if f.deleted
+                else "inherited"
+                if f.inherited
+                else "complete",
             ]
             for f in files
         )
@@ -61,7 +67,7 @@ def get(
         fetched = fetch(found, out, paths or (), version)
         files = [*fetched.written, *fetched.already_right]
         if suspect := [entry.path for entry in files if not entry.complete]:
-            client.observer.note(f"the job may not have finished writing {some(suspect)}.")
+            client.observer.note(f"the job may not have finished saving {some(suspect)}.")
         if as_json:
             listed = [{"path": e.path, "size": e.size, "sha256": e.sha256, "version": e.version} for e in files]
             return emit_json(

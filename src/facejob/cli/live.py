@@ -89,6 +89,8 @@ class LiveObserver(PlainObserver):
         elif known := self._states.get(""):
             headline = headline or _headline(*known)
             parts += [_line(text) for text in (self._unfinished_line.rstrip("\r"),) if text]
+            if behind := known[1].heartbeat and known[1].heartbeat.behind:
+                parts.append(_line(f"saving is behind: {one_line(behind)}", "yellow"))
             parts += [_line(text, "cyan") for text in (_metrics(known[1]),) if text]
         self._spinner.update(text=_line(f"{duration(int(time.monotonic() - self._since))}  {headline}", "bold"))
         return Group(*parts, self._spinner)
@@ -114,6 +116,8 @@ def _headline(run_id: str, state: "State") -> str:
             parts.append(f"uploading: {size(heartbeat.bytes_sent)} sent, {size(heartbeat.bytes_waiting)} to go")
         elif heartbeat.bytes_sent:
             parts.append(f"{size(heartbeat.bytes_sent)} stored")
+        if heartbeat.point_at:
+            parts.append(f"restore point {duration(int(max(0, heartbeat.at - heartbeat.point_at)))} old")
         parts += [f"GPU {gpu.percent:.0f}% {gpu.memory_mb / 1024:.1f} GiB" for gpu in heartbeat.gpus[:4]]
     return " · ".join(filter(None, parts))
 

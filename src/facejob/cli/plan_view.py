@@ -4,6 +4,7 @@ import shlex
 from typing import Any
 
 from facejob.cli.output import emit_json, print_fields
+from facejob.records.outside import as_written
 from facejob.records.text import one_line
 from facejob.records.units import counted, duration, size, usd
 from facejob.runner.client import Client
@@ -62,6 +63,7 @@ def print_plan(client: Client, plan: Plan, *, as_json: bool) -> None:
     print_fields(
         [
             ("command", shlex.join(spec.command)),
+            ("on resume", shlex.join(spec.resume_args)),
             ("cells", len(plan.variants) > 1 and f"{len(plan.variants)}; this shows the first"),
             ("params", " ".join(f"{name}={shown(value)}" for name, value in spec.params.items())),
             ("sample", spec.sample and "yes: its figures will not be results"),
@@ -84,7 +86,7 @@ def print_plan(client: Client, plan: Plan, *, as_json: bool) -> None:
             *quote_fields(plan),
             ("store", spec.store),
             ("fallback", spec.fallback_store),
-            ("outputs", ", ".join(spec.outputs) or "none required; all that the job writes is kept"),
+            ("outputs", ", ".join(map(as_written, spec.outputs)) or "none required; all that the job writes is kept"),
             ("gate", gates or "none"),
             ("publish", spec.publish),
             *(("note", note) for note in plan.notes),
@@ -103,6 +105,8 @@ def _document(client: Client, plan: Plan) -> dict[str, Any]:
     shown_fields = {
         "job",
         "command",
+        "resume_args",
+        "checkpoints",
         "params",
         "sample",
         "inputs",

@@ -34,6 +34,8 @@ def print_receipt(receipt: Receipt, *, as_json: bool, store: str | None = None, 
             ("metrics", not full and "  ".join(f"{name} {shown(metrics[name])}" for name in headline)),
             *(("gate", f"{'passed' if v.passed else 'MISSED'} {v.gate} ({v.detail})") for v in receipt.gates),
             ("files", _files(receipt)),
+            ("restore", (full or receipt.status != "succeeded") and _restore_point(receipt)),
+            ("behind", receipt.saving_behind),
             (
                 "time",
                 ", ".join(
@@ -53,6 +55,8 @@ def print_receipt(receipt: Receipt, *, as_json: bool, store: str | None = None, 
     elif receipt.status in LIVE:
         print(f"Follow it: facejob runs wait {receipt.run_id}{where}")
     elif receipt.artifacts:
+        if receipt.restore_point and receipt.status != "succeeded":
+            print(f"Go on from there: add --resume {receipt.run_id} to the command")
         print(f"Fetch the files: facejob artifacts get {receipt.run_id} --out {FETCHED_FOLDER}/{receipt.run_id}{where}")
 
 
@@ -64,6 +68,14 @@ def _files(receipt: Receipt) -> str | None:
     largest = some((file.path for file in sorted(files, key=lambda file: -file.size)), 3)
     total = f"{counted(len(files), 'file')}, {size(sum(file.size for file in files))}"
     return f"{total}{f' ({inherited} only inherited)' * bool(inherited)}, verified in {receipt.store}: {largest}"
+
+
+def _restore_point(receipt: Receipt) -> str | None:
+    if not (point := receipt.restore_point):
+        return "no restore point is stored" + " yet" * (receipt.status in LIVE) if receipt.phases["run"] else None
+    when = {"lost": "before the host was last heard"}.get(receipt.status, "before the job ended")
+    age = f"{duration(point.age_seconds)} {'ago' if receipt.status in ('starting', 'running') else when}"
+    return f"the newest point was saved {age} ({counted(point.files, 'file')}, {size(point.size)})"
 
 
 def _host(receipt: Receipt) -> str:

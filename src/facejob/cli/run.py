@@ -1,6 +1,7 @@
 """`run` and `sweep`."""
 
 import inspect
+import shlex
 import sys
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -33,6 +34,9 @@ def _request(
         list[str] | None, Option("--output", metavar="GLOB", help="What must be there, and not empty.")
     ] = None,
     exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Outputs that are not kept.")] = None,
+    checkpoints: Annotated[
+        list[str] | None, Option("--checkpoint", metavar="GLOB", help="Files that the job saves as one.")
+    ] = None,
     on: Annotated[
         str | None,
         Option(metavar="PROVIDER", help="local, docker, ssh://USER@HOST, runpod, vast, hf or kubernetes."),
@@ -56,7 +60,10 @@ def _request(
     accept_loss: Annotated[
         bool, Option("--accept-loss", help="Use a host that can't park, with no fallback store.")
     ] = False,
-    resume: Annotated[str | None, Option(metavar="RUN", help="Start from that run's last complete files.")] = None,
+    resume: Annotated[str | None, Option(metavar="RUN", help="Start from that run's restore point.")] = None,
+    resume_args: Annotated[
+        str | None, Option(metavar="ARGS", help="Added to the command when a restore point was restored.")
+    ] = None,
     retries: Annotated[int, Option(metavar="N", help="Resume on a new host if one is lost.")] = 0,
     gates: Gates = None,
     publish: Annotated[str | None, Option(metavar="REPO", help="Publish to the Hub if the gate is passed.")] = None,
@@ -65,7 +72,7 @@ def _request(
     flags = dict(locals())
     from facejob.runner.request import RunRequest
 
-    flags |= {name: flags[name] or [] for name in ("args", "outputs", "exclude", "secrets", "gates")}
+    flags |= {name: flags[name] or [] for name in ("args", "outputs", "exclude", "checkpoints", "secrets", "gates")}
     flags |= {
         "params": _pairs("-p", params),
         "inputs": _pairs("--input", inputs),
@@ -134,7 +141,8 @@ def run(
             receipt = run_job(client, request, _confirming(client, yes), detach=detach)
         except KeyboardInterrupt:
             if client.observer.cancelled.is_set():
-                client.observer.note("stopped waiting. The host goes on saving: see `facejob runs wait last`.")
+                where = f" --store {shlex.quote(request.store)}" if request.store else ""
+                client.observer.note(f"stopped waiting. The host goes on saving: see `facejob runs wait last{where}`.")
             raise
         client.observer.close()
         print_receipt(receipt, as_json=as_json, store=request.store)

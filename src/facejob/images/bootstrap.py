@@ -30,7 +30,7 @@ if __name__ == "__main__":
                 os.replace(f"{archive}.partial", archive)
             subprocess.run(["/bin/sh", "-ec", boot["script"]], env={**env, "ZIP": archive}, timeout=600, check=True)
             python = "/opt/facejob/agent/bin/python"
-            os.execv(python, [python, "-I", "-m", "facejob.agent"])
+            os.execv(python, [python, "-I", "-m", "facejob.agent", "--in-container"])
         except Exception as error:
             said = f"installing it exited {error.returncode}" if hasattr(error, "returncode") else str(error)[:200]
             print("facejob: no agent:", said, file=sys.stderr, flush=True)

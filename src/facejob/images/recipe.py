@@ -16,11 +16,11 @@ DEFAULT_BASE = "python:3.12.8-slim-bookworm"
 PYTHON_OF_DEFAULT_BASE = "3.12"
 PREFIX = "/opt/facejob"
 CODE_IN_IMAGE = f"{PREFIX}/code.tar"
-AGENT_COMMAND = [f"{PREFIX}/agent/bin/python", "-I", "-m", "facejob.agent"]
+AGENT_COMMAND = [f"{PREFIX}/agent/bin/python", "-I", "-m", "facejob.agent", "--in-container"]
 
 _PACKAGE = Path(__file__).parent.parent
 _AGENT_FILES = (
-    "__init__.py background.py errors.py keys.py settings.py agent/*.py records/*.py store/*.py "
+    "__init__.py background.py errors.py keys.py settings.py agent/**/*.py records/*.py store/*.py "
     "providers/__init__.py providers/gpus.py providers/host_folder.py providers/protocol.py"
 )
 _AGENT_NEEDS = ("botocore", "httpx", "huggingface-hub", "platformdirs", "psutil", "pydantic")

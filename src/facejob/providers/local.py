@@ -57,6 +57,8 @@ class LocalProvider(Provider):
         return [host for name in names if re.fullmatch(RUN_ID_PATTERN, name) and (host := self.find(name))]
 
     def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+        if (self.root / run_id).is_symlink():  # It leads to a run that goes on from this one.
+            return None
         if self._agent_lives(run_id):
             return Host(run_id, run_id, "running")
         return ended_host(run_id, self.window(run_id)) if (self.root / run_id).is_dir() else None

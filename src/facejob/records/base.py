@@ -1,14 +1,19 @@
 """What every stored record shares."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
-from pydantic import BaseModel, ConfigDict, StringConstraints, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError
 
 from facejob.errors import CorruptError, FacejobError
 
 RUN_ID_PATTERN = "[a-z2-7]{10}"
 RunId = Annotated[str, StringConstraints(pattern=f"^{RUN_ID_PATTERN}$")]
 Sha256 = Annotated[str, StringConstraints(pattern="^[0-9a-f]{64}$")]
+
+
+def or_else(known: Any, default: str) -> BeforeValidator:
+    """A later release may store a word that this one doesn't know. It is read as the cautious `default`."""
+    return BeforeValidator(lambda word: default if isinstance(word, str) and word not in get_args(known) else word)
 
 
 class Model(BaseModel):

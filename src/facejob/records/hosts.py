@@ -1,8 +1,8 @@
 """The hosts that were asked for on a run's behalf. The client writes this."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from facejob.records.base import Model, Record
+from facejob.records.base import Model, Record, or_else
 
 Teardown = Literal["pending", "confirmed", "parked"]
 
@@ -38,7 +38,7 @@ class Attempt(Model):
 
 class Hosts(Record):
     attempts: list[Attempt] = []
-    teardown: Teardown = "pending"
+    teardown: Annotated[Teardown, or_else(Teardown, "pending")] = "pending"
     confirmed_at: float | None = None
     longest_timeout: float | None = None
     """What the host's credentials and the provider's own timer leave room for."""

@@ -4,11 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import StringConstraints
 
-from facejob.records.base import Model, Record
+from facejob.records.base import Model, Record, or_else
 from facejob.records.manifest import MANIFEST_PATTERN
 
 Outcome = Literal["succeeded", "failed", "timed_out", "cancelled"]
 Status = Literal["starting", "running", "saving", "held", "lost"] | Outcome
+Phase = Literal["starting", "running", "saving", "held"]
 LIVE = ("starting", "running", "saving")
 
 
@@ -19,7 +20,7 @@ class GpuUse(Model):
 
 
 class Heartbeat(Record):
-    status: Literal["starting", "running", "saving", "held"] = "starting"
+    status: Annotated[Phase, or_else(Phase, "running")] = "starting"
     accepted: bool = False
     """The host has passed its checks."""
     at: float = 0
@@ -32,6 +33,10 @@ class Heartbeat(Record):
     """The last row of metrics.jsonl."""
     bytes_sent: int = 0
     bytes_waiting: int = 0
+    point_at: float | None = None
+    """When the newest stored restore point was saved, by the host's clock."""
+    behind: str | None = None
+    """Why saving has fallen behind the job."""
     gpus: list[GpuUse] = []
     gpu_idle_seconds: float = 0
 
@@ -39,7 +44,7 @@ class Heartbeat(Record):
 class Ending(Record):
     """How the job ended. It is kept on the host, so that a restarted agent only saves."""
 
-    status: Outcome
+    status: Annotated[Outcome, or_else(Outcome, "failed")]
     reason: str
     exit_code: int | None = None
     """The job's own. A death by signal N is 128 + N."""

@@ -22,6 +22,16 @@ class Artifact:
     store: str
     key: str
     offset: int | None
+    deleted: bool
+    """By the job. It is kept for an older restore point."""
+
+
+class RestorePoint(Model):
+    saved_at: str
+    age_seconds: float
+    """Now, or when the job ended. That much work would be done again."""
+    files: int
+    size: int
 
 
 class CostLine(Model):
@@ -51,6 +61,9 @@ class Receipt(Record):
     metrics: dict[str, Any]
     gates: list[Verdict]
     artifacts: list[Artifact]
+    restore_point: RestorePoint | None
+    saving_behind: str | None
+    """Why the job had newer saves than the store."""
     missing_outputs: list[str]
     notes: list[str]
     store: str

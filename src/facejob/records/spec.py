@@ -1,6 +1,6 @@
 """What a run was asked to do. The client writes it before there is a host."""
 
-from typing import Any, Literal
+from typing import Any
 
 from facejob.records.base import Model, Record, RunId, Sha256
 
@@ -32,8 +32,8 @@ class Environment(Model):
 
 class Input(Model):
     name: str
-    kind: Literal["local", "stored", "s3", "hf", "https"]
-    """`local` is mounted; `stored` is an upload, or other runs' outputs."""
+    kind: str
+    """`local` is mounted, and `stored` is an upload or other runs' outputs. Otherwise `s3`, `hf` or `https`."""
     source: str
     digest: str | None = None
     size: int = 0
@@ -55,6 +55,8 @@ class Spec(Record):
     inputs: list[Input] = []
     outputs: list[str] = []
     exclude: list[str] = []
+    checkpoints: list[str] = []
+    """Globs of files that the job saves as one."""
     code: Code
     environment: Environment
     python_path: list[str] = []
@@ -77,6 +79,12 @@ class Spec(Record):
     resume: RunId | None = None
     resume_prefix: str | None = None
     """Where in the run's store the files of `resume` are."""
+    resume_origins: list[str] = []
+    """Where those of them are that `resume` had itself inherited."""
+    resume_args: list[str] = []
+    """Added to the command when a restore point was restored."""
+    earlier_folders: list[str] = []
+    """The paths that the job's folder had in the runs that this one goes on from."""
     retries: int = 0
     earlier_tries: dict[RunId, float] = {}
     """The runs that this one repeats, and what each cost."""
@@ -96,7 +104,7 @@ class Spec(Record):
     def read_prefixes(self) -> list[str]:
         """What the host reads in the store besides its own run."""
         prefixes = [prefix for given in self.inputs for prefix in given.prefixes.values()]
-        return [*prefixes, *filter(None, [self.resume_prefix])]
+        return [*prefixes, *filter(None, [self.resume_prefix]), *self.resume_origins]
 
     @property
     def reserved_seconds(self) -> float:

@@ -40,7 +40,7 @@ def run(job: PathLike, *, detach: bool = False, yes: bool = False, **flags: Any)
 def _plain(name: str, value: Any) -> Any:
     if name in ("inputs", "env") and isinstance(value, Mapping):
         return {key: str(item) for key, item in value.items()}
-    if name in ("args", "outputs", "exclude", "secrets", "gates"):
+    if name in ("args", "outputs", "exclude", "checkpoints", "secrets", "gates"):
         return [value] if isinstance(value, str) else [str(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else value
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 from facejob.errors import CorruptError, FacejobError
 from facejob.records.globs import Globs
-from facejob.records.manifest import Entry, current_versions
+from facejob.records.manifest import Entry, Manifest, Point, current_versions
 from facejob.records.receipt import Artifact
-from facejob.records.text import nearest
+from facejob.records.text import nearest, some
 from facejob.runner.run import Run
 from facejob.runner.state import State
-from facejob.store.download import Download, Fetched, describe, read_entry
+from facejob.store.download import Download, Fetched, describe, key_of, read_entry
 from facejob.store.folder import FolderStore
 from facejob.store.layout import CODE, Records
 from facejob.store.unpack import unpack
@@ -23,7 +23,7 @@ class Stored(NamedTuple):
     records: Records
 
 
-def artifact_of(stored: Stored) -> Artifact:
+def artifact_of(stored: Stored, *, deleted: bool = False) -> Artifact:
     entry, records = stored
     return Artifact(
         entry.path,
@@ -33,30 +33,62 @@ def artifact_of(stored: Stored) -> Artifact:
         entry.complete,
         entry.inherited,
         records.store.url,
-        records.prefix + entry.key,
+        key_of(records, entry),
         entry.offset,
+        deleted,
     )
 
 
-def stored_versions(run: Run, state: State | None = None) -> list[Stored]:
-    """Every version that is kept, in order of path and age."""
+Manifests = list[tuple[Records, Manifest]]
+
+
+def manifests_of(run: Run, state: State | None = None) -> Manifests:
+    """Those that together have the run's files, the earliest store's first."""
     found = (state.records, state.result) if state and state.records and state.result else None
     if not state:
         found, _ = run.result()
-    if found:
-        records, result = found
-        files = [Stored(entry, records) for entry in records.named_manifest(result.manifest).files]
-        # A fallback store has all of a clean ending, but not what a killed job had overwritten.
-        if result.exit_code == 0 or len(run.store_urls) == 1 or records.store.url == run.store_urls[0]:
-            return sorted(files, key=lambda stored: (stored.entry.path, stored.entry.version))
-        manifests, _ = run.ask_stores(lambda other: None if other.store is records.store else other.latest_manifest())
-    else:
-        files = []
+    if not found:
         manifests, failure = run.ask_stores(Records.latest_manifest)
         if failure and not manifests:
             raise failure
-    earlier = [Stored(entry, records) for records, manifest in manifests for entry in manifest.files]
-    return _merged([*earlier, *files])
+        return manifests
+    records, result = found
+    last = (records, records.named_manifest(result.manifest))
+    # A fallback store has all of a clean ending, but not what a killed job had overwritten.
+    is_clean = result.status == "succeeded" or result.missing_outputs
+    if is_clean or len(run.store_urls) == 1 or records.store.url == run.store_urls[0]:
+        return [last]
+    manifests, _ = run.ask_stores(lambda other: None if other.store is records.store else other.latest_manifest())
+    return [*manifests, last]
+
+
+def versions_in(manifests: Manifests) -> list[Stored]:
+    """Every version that is kept, in order of path and age."""
+    files = [Stored(entry, records) for records, manifest in manifests for entry in manifest.files]
+    if len(manifests) > 1:
+        return _merged(files)
+    return sorted(files, key=lambda stored: (stored.entry.path, stored.entry.version))
+
+
+def stored_versions(run: Run, state: State | None = None) -> list[Stored]:
+    return versions_in(manifests_of(run, state))
+
+
+class StoredPoint(NamedTuple):
+    point: Point
+    records: Records
+    files: list[Stored]
+    folders: list[str]
+
+
+def restore_point(manifests: Manifests) -> StoredPoint | None:
+    """The newest, all from one store."""
+    points = [
+        StoredPoint(found[0], records, [Stored(entry, records) for entry in found[1]], manifest.folders)
+        for records, manifest in reversed(manifests)
+        if (found := manifest.restore_point()) and found[1]
+    ]
+    return max(points, key=lambda stored: (stored.point.weight, stored.point.at), default=None)
 
 
 def _merged(files: list[Stored]) -> list[Stored]:
@@ -73,9 +105,14 @@ def _merged(files: list[Stored]) -> list[Stored]:
     return [stored for name in sorted(by_name) for stored in by_name[name]]
 
 
-def current(files: Sequence[Stored]) -> list[Stored]:
-    chosen = {id(entry) for entry in current_versions(stored.entry for stored in files)}
+def current(files: Sequence[Stored], *, with_deleted: bool = False) -> list[Stored]:
+    chosen = {id(entry) for entry in current_versions((s.entry for s in files), with_deleted=with_deleted)}
     return [stored for stored in files if id(stored.entry) in chosen]
+
+
+def listed(files: Sequence[Stored]) -> list[Artifact]:
+    present = {stored.entry.name for stored in current(files)}
+    return [artifact_of(stored, deleted=stored.entry.name not in present) for stored in files]
 
 
 def choose(run: Run, files: Sequence[Stored], paths: Sequence[str], version: int | None) -> list[Stored]:
@@ -91,7 +128,7 @@ def choose(run: Run, files: Sequence[Stored], paths: Sequence[str], version: int
         wanted = Globs(paths)
         files = [stored for stored in files if stored.entry.name in wanted or stored.entry.path in paths]
     if version is None:
-        return current(files)
+        return current(files) or (current(files, with_deleted=True) if paths else [])
     if chosen := [stored for stored in files if stored.entry.version == version]:
         return chosen
     kept = ", ".join(map(str, sorted({stored.entry.version for stored in files})))
@@ -107,11 +144,21 @@ def fetch(run: Run, out: Path | None, paths: Sequence[str] = (), version: int | 
         fetched = download(chosen, out)
         failed = {entry.key for entry, _ in fetched.bad}
         if not failed:
+            if out and version is None:
+                _mention_newer(run, files, chosen)
             return fetched
         # A live run prunes old versions. That is no damage: there is a newer manifest to follow.
         if failed <= tried or failed <= {stored.entry.key for stored in stored_versions(run)}:
             raise CorruptError(f"in run {run.id}, {describe(fetched.bad)}. No bad file was written.")
         tried |= failed
+
+
+def _mention_newer(run: Run, files: Sequence[Stored], chosen: Sequence[Stored]) -> None:
+    newest = {stored.entry.name: stored.entry for stored in files}
+    passed_over = [newest[s.entry.name] for s in chosen if newest[s.entry.name].sha256 != s.entry.sha256]
+    if passed_over:
+        names = some(f"{entry.path} (--version {entry.version})" for entry in passed_over)
+        run.client.observer.note(f"these are from the last finished save. Newer but unfinished: {names}.")
 
 
 def download(files: Sequence[Stored], out: Path | None) -> Fetched:

@@ -12,12 +12,12 @@ from facejob.records.spec import Spec
 from facejob.runner.artifacts import code_archive
 from facejob.runner.client import Client
 from facejob.runner.follow import follow
-from facejob.runner.inputs import outputs_in
 from facejob.runner.launch import Launcher, host_store
 from facejob.runner.lookup import open_run
 from facejob.runner.quote import MOST_OFFERS, expected_usd, live_offers
 from facejob.runner.receipt import ask_for_bill, make_receipt
 from facejob.runner.renting import need_of
+from facejob.runner.resume import inheritance
 from facejob.runner.run import Run
 from facejob.runner.state import State
 from facejob.store.protocol import NotFound
@@ -67,10 +67,10 @@ def _retry(run: Run, state: State, launcher: Launcher | None) -> Run:
 
 
 def continuing(run: Run, spec: Spec) -> Spec:
-    """The spec under the next id, going on from the run's files if it has any."""
+    """The spec under the next id, going on from the run's restore point if it has one."""
     changes: dict[str, object] = {"run_id": next_run_id(run.id)}
     with suppress(NotFound):
-        changes |= {"resume_prefix": outputs_in(host_store(run.client, spec), run)[0], "resume": run.id}
+        changes |= inheritance(host_store(run.client, spec), run).spec_changes
     return spec.model_copy(update=changes)
 
 

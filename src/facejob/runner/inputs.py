@@ -13,6 +13,7 @@ from facejob.runner.local_inputs import digest_of_tree, scan, upload_once
 from facejob.runner.lookup import find_run, runs_of_sweep
 from facejob.runner.observe import observe
 from facejob.runner.run import Run
+from facejob.runner.state import State
 from facejob.store.download import describe
 from facejob.store.layout import run_prefix
 from facejob.store.protocol import NotFound, Store
@@ -97,21 +98,32 @@ def _from_runs(client: Client, given: Input, store: Store) -> Input:
     )
 
 
-def outputs_in(store: Store, run: Run, member: str = "") -> tuple[str, list[artifacts.Stored]]:
-    """A prefix in `store` with the run's last complete files. They are copied there if need be."""
+def ended_state(run: Run) -> State:
     state = observe(run)
     if state.is_live or state.status == "held":
         remedy = f"facejob {'runs wait' if state.is_live else 'recover'} {run.id}"
         raise FacejobError(f"run {run.id} is still {state.status}. Run `{remedy}` first.")
+    return state
+
+
+def outputs_in(store: Store, run: Run, member: str = "") -> tuple[str, list[artifacts.Stored]]:
+    """A prefix in `store` with the run's last complete files. They are copied there if need be."""
+    state = ended_state(run)
     versions = artifacts.stored_versions(run, state)
     files = [s for s in artifacts.current(versions) if s.entry.complete and s.entry.is_within(member)]
     if not files:
         raise NotFound(f"run {run.id} has no complete {member or 'files'}. See `facejob artifacts list {run.id}`.")
-    if all(stored.records.store is store for stored in files) and (state.records or run.primary).store is store:
+    is_there = all(stored.records.store is store and not stored.entry.origin for stored in files)
+    if is_there and (state.records or run.primary).store is store:
         return run_prefix(run.id), files
+    return copy_into(store, run, files), files
+
+
+def copy_into(store: Store, run: Run, files: list[artifacts.Stored]) -> str:
+    """As an uploaded input. Returns its prefix."""
     run.client.cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=run.client.cache) as folder:
         if bad := artifacts.download(files, Path(folder)).bad:
             raise CorruptError(f"in run {run.id}, {describe(bad)}.")
-        digest = tree_digest((stored.entry.name, stored.entry.sha256) for stored in files)
-        return upload_once(run.client, scan(Path(folder)), digest, store), files
+        tree = scan(Path(folder))
+        return upload_once(run.client, tree, digest_of_tree(run.client, tree), store)

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,10 +18,11 @@ from facejob.records.spec import Spec
 from facejob.runner.boot import boot
 from facejob.runner.client import Client, within
 from facejob.runner.handover import Handover
-from facejob.runner.inputs import outputs_in, prepare_input
+from facejob.runner.inputs import prepare_input
 from facejob.runner.ledger import Entry
 from facejob.runner.lookup import find_run
 from facejob.runner.plan import Plan, disk_for, git_state
+from facejob.runner.resume import claim_inheritance, inheritance
 from facejob.runner.run import Run
 from facejob.runner.runtime import Runtime, prepare_runtime
 from facejob.store.layout import CODE, NAMES, index_key
@@ -69,9 +70,8 @@ def preflight(client: Client, plan: Plan) -> Bundle:
     ]
     inherited = 0
     if plan.request.resume:
-        earlier = find_run(client, plan.request.resume)
-        spec.resume, (spec.resume_prefix, files) = earlier.id, outputs_in(store, earlier)
-        inherited = sum(stored.entry.size for stored in files)
+        changes, inherited = inheritance(store, find_run(client, plan.request.resume))
+        spec = plan.spec = spec.model_copy(update=changes)
     if spec.provider in PULL_IMAGES:
         spec.disk_gb = disk_for(spec, inherited)
         _resolve_versions(client, spec)
@@ -151,7 +151,7 @@ class Launcher:
                 source = Source(size, lambda offset, length: os.pread(file.fileno(), length, offset), file.name)
                 home.store.upload(home.prefix + CODE, source)
 
-        writes = [upload_code]
+        writes: list[Callable[[], None]] = [upload_code, lambda: claim_inheritance(run.primary.store, spec)]
         for records in map(run.records, run.store_urls):
             writes.append(lambda records=records: records.write(spec))  # type: ignore[misc]
             if records.store.url != run.entry.staging_store:

@@ -13,6 +13,7 @@ from facejob.runner.finish import finish
 from facejob.runner.launch import erase
 from facejob.runner.observe import abandon, destroy, observe
 from facejob.runner.recover import wake
+from facejob.runner.resume import check_has_no_heirs
 from facejob.runner.run import Run
 from facejob.runner.state import State
 from facejob.store.retry import ServiceError
@@ -75,12 +76,14 @@ def remove(run: Run, confirm: Callable[[], bool], *, discard: bool) -> bool:
             f"the only copy of the outputs of run {run.id} is on its host. Save them with "
             f"`facejob recover {run.id}`, or throw them away with --discard."
         )
+    check_has_no_heirs(run)
     if not confirm():
         return False
     if state.teardown != "confirmed" and (run.provider or run.rented):
         _destroy_for_good(run)
     erase(run)
-    run.client.ledger.remove(run.spec)
+    if run.ours:  # Otherwise it was a copy.
+        run.client.ledger.remove(run.spec)
     return True
 
 

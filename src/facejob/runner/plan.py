@@ -1,9 +1,10 @@
 """From a request to a checked plan. Planning builds, uploads and rents nothing."""
 
 import math
+import shlex
 import subprocess
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,6 +19,7 @@ from facejob.providers.gpus import GpuRequest
 from facejob.records.gates import Gate
 from facejob.records.globs import Globs
 from facejob.records.ids import new_run_id
+from facejob.records.outside import portable_output, stored_globs
 from facejob.records.spec import Code, Environment, Input, Spec
 from facejob.records.text import nearest, readable_name, some
 from facejob.records.units import GIB, parse_duration
@@ -104,7 +106,9 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         env={**{name: str(value) for name, value in declared.env.items()}, **request.env},
         secrets=list(dict.fromkeys([*declared.secrets, *request.secrets])),
         inputs=inputs,
-        exclude=[*declared.exclude, *request.exclude],
+        exclude=[portable_output(glob) for glob in (*declared.exclude, *request.exclude)],
+        checkpoints=_stored_globs([*declared.checkpoints, *request.checkpoints], inputs),
+        resume_args=_words(declared.resume_args if request.resume_args is None else request.resume_args),
         code=Code(sha256="0" * 64, files=len(selection.files), size=selection.size),
         environment=environment_of(client, job),
         python_path=list(job.python_path),
@@ -141,7 +145,7 @@ def environment_of(client: Client, job: Job) -> Environment:
 
 
 def spec_of(plan: Plan, variant: Variant) -> Spec:
-    outputs = list(dict.fromkeys([*variant.outputs, *plan.job.declared.outputs, *plan.request.outputs]))
+    outputs = _stored_globs([*variant.outputs, *plan.job.declared.outputs, *plan.request.outputs], plan.spec.inputs)
     changes = {
         "command": variant.command,
         "params": variant.params,
@@ -149,6 +153,18 @@ def spec_of(plan: Plan, variant: Variant) -> Spec:
         "outputs": outputs,
     }
     return plan.spec.model_copy(update=changes)
+
+
+def _stored_globs(typed: Sequence[str], inputs: Sequence[Input]) -> list[str]:
+    names = [given.name for given in inputs]
+    return list(dict.fromkeys(stored_globs(portable_output(glob), names) for glob in typed))
+
+
+def _words(arguments: str | Sequence[str]) -> list[str]:
+    try:
+        return shlex.split(arguments) if isinstance(arguments, str) else [str(word) for word in arguments]
+    except ValueError as error:
+        raise FacejobError(f"can't read the resume arguments {arguments!r}: {error}.") from None
 
 
 def _checked_cost(amount: float | None) -> float | None:
@@ -180,13 +196,19 @@ def _check(plan: Plan) -> None:
         raise FacejobError("the fallback store is the store itself. Give another, or none.")
     for name in (*spec.env, *spec.secrets):
         check_variable_name(name)
-    for text in (*spec.command, *spec.env.values(), *spec.outputs, *spec.exclude, str(plan.request.params)):
+    for text in (
+        *spec.command,
+        *spec.resume_args,
+        *spec.env.values(),
+        *spec.outputs,
+        *spec.exclude,
+        *spec.checkpoints,
+        str(plan.request.params),
+    ):
         if readable_name(text) != text or "\0" in text:
             raise FacejobError(f"{readable_name(text)!r} is not valid text.")
     excluded = Globs(spec.exclude, anywhere=True)
     for output in spec.outputs:
-        if output.startswith(("/", "~")) or ".." in output.split("/") or not output.strip("./"):
-            raise FacejobError(f"--output {output} is not a path inside the job's folder, such as model.pt.")
         if output.removeprefix("./") in excluded:
             raise FacejobError(f"{output} is both required and excluded.")
     if spec.memory_gb and spec.provider not in ("docker", "kubernetes") and not spec.provider.startswith("ssh:"):

@@ -28,6 +28,8 @@ class ProjectJob(Model):
     inputs: dict[str, str] = {}
     outputs: Texts = []
     exclude: Texts = []
+    checkpoints: Texts = []
+    resume_args: str | list[str] = []
     env: dict[str, str | int | float] = {}
     secrets: Texts = []
     gpu: str | None = None

@@ -9,7 +9,7 @@ from typing import Any
 from facejob.errors import FacejobError
 from facejob.records.gates import Gate, Verdict
 from facejob.records.hosts import Publications
-from facejob.records.receipt import Cost, CostLine, Receipt
+from facejob.records.receipt import Cost, CostLine, Receipt, RestorePoint
 from facejob.records.spec import Spec
 from facejob.records.text import some
 from facejob.runner import artifacts
@@ -32,14 +32,16 @@ def judge(spec: Spec, state: State, metrics: Mapping[str, Any], gates: Sequence[
 def make_receipt(run: Run, state: State, *, with_artifacts: bool = True) -> Receipt:
     spec, result, attempt = run.spec, state.result, run.attempt
     notes = [*(result.notes if result else ()), *filter(None, [state.trouble])]
-    files, published = [], None
+    files, published, point = [], None, None
     if with_artifacts:
         try:
             run.patience = run.patience if result else 2
-            versions = artifacts.stored_versions(run, state)
+            manifests = artifacts.manifests_of(run, state)
+            point, versions = artifacts.restore_point(manifests), artifacts.versions_in(manifests)
             files = artifacts.current(versions)
-            if suspect := [stored.entry.path for stored in versions if not stored.entry.complete]:
-                notes.append(f"Stored as suspect, since the job may not have finished writing them: {some(suspect)}.")
+            unfinished = [stored.entry.path for stored in versions if not stored.entry.complete]
+            if unfinished and not state.is_live:
+                notes.append(f"Stored as unfinished or suspect, and not in the restore point: {some(unfinished)}.")
             published = state.records and state.records.read(Publications)
         except ServiceError as error:
             notes.append(f"The stored files can't be listed now: {error}")
@@ -58,6 +60,8 @@ def make_receipt(run: Run, state: State, *, with_artifacts: bool = True) -> Rece
         metrics=metrics,
         gates=judge(spec, state, metrics) if judged else [],
         artifacts=[artifacts.artifact_of(stored) for stored in files],
+        restore_point=_restore_point(point, state),
+        saving_behind=state.heartbeat.behind if state.heartbeat and not result else None,
         missing_outputs=result.missing_outputs if result else [],
         notes=notes,
         store=state.records.store.url if state.records else spec.store,
@@ -85,6 +89,20 @@ def current_receipt(run: Run) -> Receipt:
     state = observe(run)
     ask_for_bill(run)
     return make_receipt(run, state)
+
+
+def _restore_point(stored: artifacts.StoredPoint | None, state: State) -> RestorePoint | None:
+    """Its age is by the host's clock, up to the last that was heard of the job."""
+    if not stored or not stored.point.weight:
+        return None
+    report = state.result or state.heartbeat
+    heard_at = (report and report.job_ended_at) or (state.heartbeat and state.heartbeat.at) or stored.point.at
+    return RestorePoint(
+        saved_at=_timestamp(stored.point.at),
+        age_seconds=round(max(0, heard_at - stored.point.at), 3),
+        files=len(stored.files),
+        size=sum(file.entry.size for file in stored.files),
+    )
 
 
 def _timestamp(seconds: float) -> str:

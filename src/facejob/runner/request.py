@@ -17,6 +17,7 @@ class RunRequest:
     inputs: Mapping[str, str] = field(default_factory=dict)
     outputs: Sequence[str] = ()
     exclude: Sequence[str] = ()
+    checkpoints: Sequence[str] = ()
     on: str | None = None
     gpu: str | None = None
     store: str | None = None
@@ -31,6 +32,7 @@ class RunRequest:
     max_cost: float | None = None
     accept_loss: bool = False
     resume: str | None = None
+    resume_args: str | Sequence[str] | None = None
     retries: int = 0
     gates: Sequence[str] = ()
     publish: str | None = None

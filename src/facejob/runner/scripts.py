@@ -68,7 +68,8 @@ def project_job(name: str, declared: ProjectJob, root: Path, request: RunRequest
         words = [*(declared.command if isinstance(declared.command, list) else ()), *request.args]
         filled = [_PLACEHOLDER.sub(lambda found: texts.get(found[1], found[0]), word) for word in words]
         if isinstance(declared.command, str):
-            return Variant(_shell_command(declared.command, texts, filled), params)
+            takes_more = bool(filled or request.resume_args or declared.resume_args)
+            return Variant(_shell_command(declared.command, texts, filled, takes_more=takes_more), params)
         start = [_CALLER, file, function] if function else [f"./{file}" if file.startswith("-") else file]
         return Variant(["python", *start, *filled] if file else filled, params)
 
@@ -102,7 +103,7 @@ def read_value(value: Any) -> Any:
     return value
 
 
-def _shell_command(line: str, texts: Mapping[str, str], arguments: Sequence[str]) -> list[str]:
+def _shell_command(line: str, texts: Mapping[str, str], arguments: Sequence[str], *, takes_more: bool) -> list[str]:
     """Values reach the shell as variables, so they stay text. A plain command gets no shell at all."""
     try:
         words = shlex.split(line)
@@ -127,10 +128,26 @@ def _shell_command(line: str, texts: Mapping[str, str], arguments: Sequence[str]
         *values,
         "sh",
         "-c",
-        f"trap : TERM; {script}" + ' "$@"' * bool(arguments),
+        f"trap : TERM; {_taking_arguments(script) if takes_more else script}",
         "sh",
         *arguments,
     ]
+
+
+def _taking_arguments(script: str) -> str:
+    """They go to the last command, and not to a `| tee` after it, unless the line says where with "$@"."""
+    if "$@" in script:
+        return script
+    tokens = list(re.finditer(r"""'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\([^)]*\)|\|\||\|&?|&&|;|\n""", script, re.DOTALL))
+    end = len(script)
+    for token in reversed(tokens):
+        if token[0] in ("&&", "||", ";", "\n"):
+            break
+        if token[0] in ("|", "|&"):
+            if re.match(r"\s*\S*(python|torchrun|accelerate)", script[token.end() :]):
+                break
+            end = token.start()
+    return f'{script[:end].rstrip()} "$@" {script[end:]}'.rstrip()
 
 
 class _Signature:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,10 +12,13 @@ from pathlib import Path
 from facejob.errors import FacejobError
 from facejob.records.manifest import Entry
 from facejob.store.layout import Records
-from facejob.store.parallel import alongside, in_order
-from facejob.store.protocol import BLOCK, NotFound
+from facejob.store.parallel import in_order
+from facejob.store.protocol import BLOCK, NotFound, SourceChanged
+from facejob.store.upload import LocalFile
 
 _WORKERS = 12
+_Write = Callable[[bytes | memoryview, int], None]
+"""Takes bytes and their offset."""
 
 
 @dataclass
@@ -30,22 +33,58 @@ class _WrongBytes(Exception):
     pass
 
 
+def key_of(records: Records, entry: Entry) -> str:
+    return (entry.origin or records.prefix) + entry.key
+
+
+def _block(records: Records, entry: Entry, start: int) -> bytes:
+    key = key_of(records, entry)
+    if start + BLOCK < entry.size or entry.offset is not None:
+        return records.store.get(key, (entry.offset or 0) + start, min(BLOCK, entry.size - start))
+    return records.store.get(key, start, entry.size - start + 1)  # One more shows an object that grew.
+
+
 def verified_blocks(records: Records, entry: Entry) -> Iterator[bytes]:
     """The entry's bytes. After the last block it raises if they were not the right ones."""
-    key, base = records.prefix + entry.key, entry.offset or 0
-
-    def read(start: int) -> bytes:
-        if start + BLOCK < entry.size or entry.offset is not None:
-            return records.store.get(key, base + start, min(BLOCK, entry.size - start))
-        return records.store.get(key, start, entry.size - start + 1)  # One more shows an object that grew.
-
-    digest = hashlib.sha256()
-    if entry.size <= BLOCK:
-        digest.update(block := read(0))
-        yield block
+    blocks: Iterable[bytes]
+    if entry.segments:
+        prefix = entry.origin or records.prefix
+        ranges = (
+            (prefix + s.key, at, min(BLOCK, s.size - at)) for s in entry.segments for at in range(0, s.size, BLOCK)
+        )
+        blocks = in_order(lambda wanted: records.store.get(*wanted), ranges, _WORKERS)
+    elif entry.size <= BLOCK:
+        blocks = [_block(records, entry, 0)]
     else:
-        yield from alongside(digest.update, in_order(read, range(0, entry.size, BLOCK), _WORKERS))
+        blocks = in_order(lambda start: _block(records, entry, start), range(0, entry.size, BLOCK), _WORKERS)
+    digest = hashlib.sha256()
+    for block in blocks:
+        digest.update(block)
+        yield block
     if digest.hexdigest() != entry.sha256:
+        raise _WrongBytes
+
+
+def _transfer(records: Records, entry: Entry, write: _Write) -> None:
+    """Where there is a hash for each part, each thread fetches, checks and writes parts of its own."""
+    if not entry.part_size or not entry.part_sha256:
+        offset = 0
+        for block in verified_blocks(records, entry):
+            write(block, offset)
+            offset += len(block)
+        return
+    part_size, starts = entry.part_size, range(0, entry.size, entry.part_size)
+    if len(starts) != len(entry.part_sha256) or part_size % BLOCK:
+        raise _WrongBytes
+
+    def part(start: int) -> str:
+        digest = hashlib.sha256()
+        for at in range(start, min(start + part_size, entry.size), BLOCK):
+            digest.update(block := _block(records, entry, at))
+            write(block, at)
+        return digest.hexdigest()
+
+    if list(in_order(part, starts, _WORKERS)) != entry.part_sha256:
         raise _WrongBytes
 
 
@@ -60,8 +99,9 @@ class Download:
 
     def run(self, entries: Iterable[Entry]) -> Fetched:
         by_key: defaultdict[str, list[Entry]] = defaultdict(list)
+        links: list[Entry] = []
         for entry in entries:
-            by_key[entry.key].append(entry)
+            (links if entry.link and self._folder else by_key[key_of(self._records, entry)]).append(entry)
         # Small files are bound by the interpreter, so only their packs are read in threads.
         packs = (self._missing(group) for group in by_key.values() if group[0].offset is not None)
         plain = [group for group in by_key.values() if group[0].offset is None]
@@ -72,6 +112,8 @@ class Download:
             chosen = (entry for group in plain for entry in group if (entry.size > BLOCK) == large)
             for _ in in_order(self._fetch, chosen, workers):
                 pass
+        for entry in links:  # Last, so that no file is written through one.
+            self._link(entry)
         return self._fetched
 
     def _missing(self, group: list[Entry]) -> list[Entry]:
@@ -81,14 +123,14 @@ class Download:
         start, end = wanted[0].offset or 0, (wanted[-1].offset or 0) + wanted[-1].size
         data = b""
         with suppress(NotFound):
-            data = self._records.store.get(self._records.prefix + wanted[0].key, start, min(end - start, 8 * BLOCK))
+            data = self._records.store.get(key_of(self._records, wanted[0]), start, min(end - start, 8 * BLOCK))
         return wanted, memoryview(data)
 
     def _unpack(self, entry: Entry, pack: memoryview, base: int) -> None:
         start = (entry.offset or 0) - base
         data = pack[start : start + entry.size]
         if hashlib.sha256(data).hexdigest() == entry.sha256:
-            self._write(entry, [data])
+            self._write(entry, lambda write: write(data, 0))
         else:
             self._fetch(entry)
 
@@ -97,7 +139,7 @@ class Download:
             return
         for _ in range(3):  # Bytes can also be damaged on their way here.
             try:
-                self._write(entry, verified_blocks(self._records, entry))
+                self._write(entry, lambda write: _transfer(self._records, entry, write))
                 return
             except NotFound:
                 self._fetched.bad.append((entry, "is missing from the store"))
@@ -110,45 +152,67 @@ class Download:
         if self._starts_empty:
             return False
         path = f"{self._folder}/{entry.name}"
-        with suppress(OSError):
-            if os.lstat(path).st_size == entry.size and os.path.isfile(path):
-                digest = hashlib.sha256()
-                with open(path, "rb", buffering=0) as file:
-                    while block := file.read(min(entry.size + 1, BLOCK)):
-                        digest.update(block)
-                if digest.hexdigest() == entry.sha256:
-                    self._fetched.already_right.append(entry)
-                    return True
+        with suppress(OSError, SourceChanged):
+            found = os.stat(path)
+            local = LocalFile(entry.name, path, found.st_size, found.st_mtime_ns)
+            if local.size == entry.size and local.sha256() == entry.sha256:
+                self._fetched.already_right.append(entry)
+                return True
         return False
 
-    def _write(self, entry: Entry, blocks: Iterable[bytes | memoryview]) -> None:
-        if self._folder is None:
-            for _ in blocks:
-                pass
-        else:
+    def _write(self, entry: Entry, fill: Callable[[_Write], None]) -> None:
+        def make(partial: str) -> None:
+            descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+
+            def write(data: bytes | memoryview, offset: int) -> None:
+                while data:
+                    written = os.pwrite(descriptor, data, offset)
+                    data, offset = data[written:], offset + written
+
             try:
-                self._replace(f"{self._folder}/{entry.name}", blocks, entry.modified)
-            except OSError as error:
-                raise FacejobError(f"can't write {entry.path} in {self._folder}: {error.strerror}.") from None
+                fill(write)
+            finally:
+                os.close(descriptor)
+            if 0 < entry.modified < 2**33:  # Scripts often resume from the newest file.
+                os.utime(partial, (entry.modified, entry.modified))
+
+        if self._folder is None:
+            fill(lambda *_: None)
+        else:
+            self._replace(entry, make)
         self._fetched.written.append(entry)
 
-    def _replace(self, path: str, blocks: Iterable[bytes | memoryview], modified: float) -> None:
+    def _link(self, entry: Entry) -> None:
+        """It is made only if it leads to a folder that was fetched with it."""
+        content = read_entry(self._records, entry)
+        if content is None or b"\0" in content:
+            return self._fetched.bad.append((entry, "is missing from the store, or fails its SHA-256"))
+        path, target = Path(f"{self._folder}/{entry.name}"), os.fsdecode(content)
+        leads_to = Path(os.path.realpath(path.parent / target))
+        is_free = path.is_symlink() or not path.is_dir()
+        if is_free and leads_to.is_relative_to(self._folder or "") and leads_to.is_dir():
+            direct = os.path.relpath(leads_to, os.path.realpath(path.parent))
+            self._replace(entry, lambda partial: os.symlink(direct, partial))
+            self._fetched.written.append(entry)
+        return None
+
+    def _replace(self, entry: Entry, make: Callable[[str], None]) -> None:
+        path = f"{self._folder}/{entry.name}"
         parent = os.path.dirname(path)
-        if parent not in self._safe_folders:
-            if not Path(os.path.realpath(parent)).is_relative_to(self._folder or ""):
-                raise FacejobError(f"{parent} is a link that leads out of {self._folder}. Use another --out.")
-            os.makedirs(parent, exist_ok=True)
-            self._safe_folders.add(parent)
         partial = f"{parent}/.partial-{secrets.token_hex(8)}"
         try:
-            with open(partial, "xb") as file:
-                file.writelines(blocks)
-            if 0 < modified < 2**33:  # Scripts often resume from the newest file.
-                os.utime(partial, (modified, modified))
+            if parent not in self._safe_folders:
+                if not Path(os.path.realpath(parent)).is_relative_to(self._folder or ""):
+                    raise FacejobError(f"{parent} is a link that leads out of {self._folder}. Use another --out.")
+                os.makedirs(parent, exist_ok=True)
+                self._safe_folders.add(parent)
+            make(partial)
             os.replace(partial, path)
-        except BaseException:
-            with suppress(FileNotFoundError):
+        except BaseException as error:
+            with suppress(OSError):
                 os.unlink(partial)
+            if isinstance(error, OSError):
+                raise FacejobError(f"can't write {entry.path} in {self._folder}: {error.strerror}.") from None
             raise
 
 

@@ -9,13 +9,15 @@ from typing import TypeVar
 from facejob.errors import CorruptError
 from facejob.records.base import RUN_ID_PATTERN, Record
 from facejob.records.hosts import Hosts, Publications
-from facejob.records.manifest import MANIFEST_PATTERN, Manifest
+from facejob.records.manifest import NUMBERED_PATTERN, Change, Manifest, with_changes
 from facejob.records.progress import Heartbeat, Result
 from facejob.records.spec import Control, Spec
 from facejob.records.sweep import Sweep
+from facejob.store.parallel import in_order
 from facejob.store.protocol import Store
 
 R = TypeVar("R", bound=Record)
+M = TypeVar("M", bound=Manifest)
 
 CODE = "code.tar"
 AGENT = "agent.zip"
@@ -31,6 +33,10 @@ NAMES: dict[type[Record], str] = {
 CLIENT_ONLY = (NAMES[Spec], NAMES[Control], NAMES[Hosts], NAMES[Publications], CODE, AGENT)
 """What a host's credentials may not write."""
 DATA_FOLDERS = ("files/", "packs/")
+MANIFESTS, CHANGES = "manifests/", "changes/"
+SMALL_MANIFEST = 64
+"""A manifest with no more entries than this is followed by a full one, never by changes."""
+_HEIRS = "heirs/"
 
 
 class Records:
@@ -47,23 +53,26 @@ class Records:
     def write(self, record: Record) -> None:
         self.store.put(self.prefix + NAMES[type(record)], record.to_bytes())
 
-    def manifest_names(self) -> list[str]:
-        names = (item.key.removeprefix(self.prefix) for item in self.store.list(f"{self.prefix}manifests/"))
-        return [name for name in names if re.fullmatch(MANIFEST_PATTERN, name)]
+    def manifest_names(self, folder: str = MANIFESTS) -> list[str]:
+        names = (item.key.removeprefix(self.prefix) for item in self.store.list(self.prefix + folder))
+        return [name for name in names if re.fullmatch(folder + NUMBERED_PATTERN, name)]
 
     def commit(self, manifest: Manifest) -> str:
         """The name holds the manifest's SHA-256, so that a changed one is noticed."""
-        data = manifest.to_bytes()
-        name = f"manifests/{manifest.sequence:08}-{hashlib.sha256(data).hexdigest()}.json"
+        data, folder = manifest.to_bytes(), CHANGES if isinstance(manifest, Change) else MANIFESTS
+        name = f"{folder}{manifest.sequence:08}-{hashlib.sha256(data).hexdigest()}.json"
         self.store.put(self.prefix + name, data)
         return name
 
     def named_manifest(self, name: str) -> Manifest:
+        return self._checked(Manifest, name)
+
+    def _checked(self, kind: type[M], name: str) -> M:
         key = self.prefix + name
         for _ in range(3):  # Bytes can also be damaged on their way here.
             data = self.store.find(key)
             if data is not None and name.endswith(f"-{hashlib.sha256(data).hexdigest()}.json"):
-                return Manifest.parse(data, key)
+                return kind.parse(data, key)
         raise CorruptError(f"{key} in {self.store.url} is missing or was changed.")
 
     def latest_manifest(self) -> Manifest | None:
@@ -74,12 +83,44 @@ class Records:
                 return None
             for name in reversed(names):
                 with suppress(CorruptError):
-                    return self.named_manifest(name)
-        return self.named_manifest(names[-1])
+                    return self._brought_up_to_date(name)
+        return self._brought_up_to_date(names[-1])
+
+    def _brought_up_to_date(self, name: str) -> Manifest:
+        manifest = self.named_manifest(name)
+        if manifest.format == 1 or manifest.weight <= SMALL_MANIFEST:
+            return manifest
+        names = [change for change in self.manifest_names(CHANGES) if sequence_of(change) > manifest.sequence]
+        changes: list[Change] = []
+        with suppress(CorruptError):
+            for change in in_order(lambda change: self._checked(Change, change), names, 16):
+                if change.sequence != manifest.sequence + len(changes) + 1:
+                    break
+                changes.append(change)
+        # A manifest is deleted before its changes, so if it is still there, none of them was missed.
+        if len(changes) < len(names) - 1 or name not in self.manifest_names():
+            raise CorruptError(f"the changes to {self.prefix}{name} in {self.store.url} are missing or were changed.")
+        try:
+            return with_changes(manifest, changes)
+        except (KeyError, ValueError):
+            raise CorruptError(f"the changes to {self.prefix}{name} in {self.store.url} don't fit it.") from None
+
+    def add_heir(self, run_id: str) -> None:
+        """That run refers to files under this prefix."""
+        self.store.put(f"{self.prefix}{_HEIRS}{run_id}", b"")
+
+    def heirs(self) -> list[str]:
+        names = (item.key.rpartition("/")[2] for item in self.store.list(self.prefix + _HEIRS))
+        return [name for name in names if re.fullmatch(RUN_ID_PATTERN, name)]
 
     def manifest(self) -> Manifest | None:
         result = self.read(Result)
         return self.named_manifest(result.manifest) if result else self.latest_manifest()
+
+
+def sequence_of(name: str) -> int:
+    """Of a manifest or a change."""
+    return int(name.partition("/")[2].partition("-")[0])
 
 
 def run_prefix(run_id: str) -> str:

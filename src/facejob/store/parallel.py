@@ -19,12 +19,3 @@ def in_order(work: Callable[[Item], Outcome], items: Iterable[Item], workers: in
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
-
-
-def alongside(work: Callable[[Item], object], items: Iterable[Item]) -> Iterator[Item]:
-    """The items. While the caller handles one, a thread does `work` on it too."""
-    with ThreadPoolExecutor(1) as pool:
-        for item in items:
-            working = pool.submit(work, item)
-            yield item
-            working.result()

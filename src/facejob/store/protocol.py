@@ -1,8 +1,10 @@
 """What a back end must do, and the verified writes that are built on it."""
 
 import hashlib
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -10,6 +12,8 @@ from facejob.records.units import MIB
 from facejob.store.retry import PassingError, Patience, ServiceError
 
 BLOCK = 8 * MIB
+_MOST_HASHED_PARTS = 64
+_SMALLEST_IN_PARTS = 4 * BLOCK
 
 
 class NotFound(ServiceError):
@@ -36,18 +40,43 @@ class Source:
     on_sent: Callable[[int], None] = lambda _: None
     sha256: str = field(default="", init=False)
     """Of the bytes that the last whole pass of `blocks` gave."""
+    part_size: int | None = None
+    part_sha256: list[str] | None = field(default=None, init=False)
 
     @classmethod
     def of(cls, data: bytes) -> "Source":
         return cls(len(data), lambda offset, length: data[offset : offset + length])
 
+    def hash_parts_too(self) -> None:
+        """A hash for each part of a large file lets its reader check it on every core."""
+        if self.size > _SMALLEST_IN_PARTS:
+            self.part_size = BLOCK * math.ceil(self.size / BLOCK / _MOST_HASHED_PARTS)
+
     def blocks(self, block_size: int = BLOCK) -> Iterator[bytes]:
         digest = hashlib.sha256()
-        for offset in range(0, self.size, block_size):
-            block = self.read(offset, min(block_size, self.size - offset))
+        blocks = (self.read(at, min(block_size, self.size - at)) for at in range(0, self.size, block_size))
+        for block in self._hashing_parts(blocks, self.part_size) if self.part_size else blocks:
             digest.update(block)
             yield block
         self.sha256 = digest.hexdigest()
+
+    def _hashing_parts(self, blocks: Iterator[bytes], part_size: int) -> Iterator[bytes]:
+        digests = [hashlib.sha256() for _ in range(0, self.size, part_size)]
+
+        def update(offset: int, data: memoryview) -> None:
+            while data:
+                room = part_size - offset % part_size
+                digests[offset // part_size].update(data[:room])
+                offset, data = offset + room, data[room:]
+
+        with ThreadPoolExecutor(1) as pool:
+            offset = 0
+            for block in blocks:
+                hashing = pool.submit(update, offset, memoryview(block))
+                yield block
+                hashing.result()
+                offset += len(block)
+        self.part_sha256 = [digest.hexdigest() for digest in digests]
 
 
 class Store(ABC):
@@ -101,6 +130,10 @@ class Store(ABC):
 
         self.patience.call(attempt)
         return source.sha256
+
+    def copy(self, original: Listed, key: str) -> None:
+        """The caller checks the copy against the hashes that it has."""
+        self.upload(key, Source(original.size, lambda offset, length: self.get(original.key, offset, length)))
 
     def put(self, key: str, data: bytes) -> None:
         self.upload(key, Source.of(data))

@@ -11,13 +11,14 @@ from itertools import islice
 from typing import Any
 
 from facejob.records.launch import Credentials
-from facejob.records.units import MIB
+from facejob.records.units import GIB, MIB
 from facejob.store.parallel import in_order
 from facejob.store.protocol import BLOCK, Listed, NotFound, Source, Store
 from facejob.store.retry import PassingError, ServiceError
 from facejob.store.s3_client import Refused, S3Address, connect, translating
 
 _MOST_PARTS = 10_000
+_LARGEST_COPY = 5 * GIB
 _BYTES_IN_FLIGHT = 96 * MIB
 
 
@@ -128,6 +129,14 @@ class S3Store(Store):
             return False
         of_parts = _crc32(b"".join(base64.b64decode(part["ChecksumCRC32"]) for part in parts))
         return self._confirms(key, source.size, of_parts)
+
+    def copy(self, original: Listed, key: str) -> None:
+        source = {"Bucket": self.address.bucket, "Key": self.address.prefix + original.key}
+        if original.size <= _LARGEST_COPY:
+            with suppress(ServiceError):  # Then the bytes go through us.
+                self.request("copy_object", key, CopySource=source)
+                return
+        super().copy(original, key)
 
     def _confirms(self, key: str, size: int, checksum: str) -> bool:
         try:

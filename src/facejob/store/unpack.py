@@ -1,5 +1,6 @@
 """Unpacking archives. Only files and folders are made, and only inside the target."""
 
+import hashlib
 import lzma
 import os
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import IO
 
 from facejob.errors import FacejobError
-from facejob.records.units import size
+from facejob.records.units import MIB, size
 
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
@@ -20,9 +21,10 @@ def archive_stem(name: str) -> str | None:
     return next((name[: -len(suffix)] for suffix in _SUFFIXES if name.lower().endswith(suffix)), None)
 
 
-def unpack(archive: Path, target: Path) -> None:
+def unpack(archive: Path, target: Path, hashes: dict[str, str] | None = None) -> None:
+    """`hashes` is given each file's SHA-256."""
     target.mkdir(parents=True, exist_ok=True)
-    writer = _Writer(archive, target)
+    writer = _Writer(archive, target, hashes)
     try:
         if archive.suffix.lower() == ".zip":
             with zipfile.ZipFile(archive) as zipped:
@@ -52,8 +54,8 @@ def unpack(archive: Path, target: Path) -> None:
 
 
 class _Writer:
-    def __init__(self, archive: Path, target: Path) -> None:
-        self._name, self._target = archive.name, target
+    def __init__(self, archive: Path, target: Path, hashes: dict[str, str] | None) -> None:
+        self._name, self._target, self._hashes = archive.name, target, hashes
         self._free = self._room = shutil.disk_usage(target).free
         self._folders: set[str] = set()
 
@@ -72,6 +74,13 @@ class _Writer:
             self._folders.add(folder)
         if content is not None:
             with content, open(path, "wb") as file:
-                shutil.copyfileobj(content, file)
+                if self._hashes is None:
+                    shutil.copyfileobj(content, file)
+                else:
+                    digest = hashlib.sha256()
+                    while block := content.read(MIB):
+                        digest.update(block)
+                        file.write(block)
+                    self._hashes[name] = digest.hexdigest()
             if mode & 0o100:
                 os.chmod(path, 0o755)

@@ -32,6 +32,10 @@ class LocalFile:
     size: int
     modified_ns: int
 
+    @property
+    def may_be_packed(self) -> bool:
+        return self.size < _SMALL
+
     def matches(self, found: os.stat_result) -> bool:
         return (found.st_size, found.st_mtime_ns) == (self.size, self.modified_ns)
 
@@ -85,9 +89,9 @@ class Uploader(Generic[File]):
     """Told the key of an upload that a kill could leave unfinished."""
 
     def upload(self, files: Sequence[File]) -> Iterator[tuple[File, Entry | SourceChanged]]:
-        small = [file for file in files if file.size < _SMALL]
+        small = [file for file in files if file.may_be_packed]
         packed = len(small) > _FEW
-        whole = [file for file in files if file.size <= BLOCK and not (packed and file.size < _SMALL)]
+        whole = [file for file in files if file.size <= BLOCK and not (packed and file.may_be_packed)]
         yield from in_order(self._plain, whole, 12)
         if packed:
             # Packing is bound by the interpreter, so only the sending has threads.
@@ -98,16 +102,23 @@ class Uploader(Generic[File]):
         yield from map(self._plain, (file for file in files if file.size > 3 * BLOCK))
 
     def _plain(self, file: File) -> tuple[File, Entry | SourceChanged]:
-        basename = re.sub(r"[^A-Za-z0-9._-]|^\.", "_", file.name.rpartition("/")[2][-100:])
-        key = f"files/{secrets.token_hex(8)}/{basename}"
-        if file.size > BLOCK:
-            self.on_multipart(self.prefix + key)
         try:
             with file.opened() as source:
-                source.on_sent = self.on_sent
-                return file, _entry(file, self.store.upload(self.prefix + key, source), key)
+                return file, self.send(file, source)
         except SourceChanged as change:
             return file, change
+
+    def send(self, file: LocalFile, source: Source) -> Entry:
+        """As one plain object, under a fresh key."""
+        basename = re.sub(r"[^A-Za-z0-9._-]|^\.", "_", file.name.rpartition("/")[2][-100:])
+        key = f"files/{secrets.token_hex(8)}/{basename}"
+        if source.size > BLOCK:
+            self.on_multipart(self.prefix + key)
+        source.on_sent = self.on_sent
+        source.hash_parts_too()
+        entry = entry_of(file, self.store.upload(self.prefix + key, source), key)
+        entry.part_size, entry.part_sha256 = source.part_size, source.part_sha256
+        return entry
 
     def _send(self, pack: _Pack[File]) -> list[tuple[File, Entry | SourceChanged]]:
         self.store.put(self.prefix + pack.key, pack.tar)
@@ -127,7 +138,7 @@ def _pack(files: list[File]) -> _Pack[File]:
             outcomes.append((file, change))
             continue
         tar.write(tar_header(file.name, file.size))
-        outcomes.append((file, _entry(file, hashlib.sha256(data).hexdigest(), key, tar.tell())))
+        outcomes.append((file, entry_of(file, hashlib.sha256(data).hexdigest(), key, tar.tell())))
         tar.write(data + tar_padding(file.size))
     tar.write(TAR_END)
     return _Pack(key, tar.getvalue(), outcomes)
@@ -149,7 +160,7 @@ def _groups(files: Sequence[File]) -> Iterator[list[File]]:
         yield group
 
 
-def _entry(file: LocalFile, sha256: str, key: str, offset: int | None = None) -> Entry:
+def entry_of(file: LocalFile, sha256: str, key: str, offset: int | None = None) -> Entry:
     path = readable_name(file.name)
     return Entry(
         path=path,

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
-from facejob.agent.outputs.outside_baseline import Baseline
+from facejob.agent.outside.baseline import Baseline
 from facejob.errors import FacejobError
 from facejob.records.globs import CACHES, Globs
 from facejob.records.outside import HOME, NEVER_KEPT, PREFIX, ROOT, stored_globs

@@ -7,8 +7,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from facejob.agent.outputs.kinds import is_model_name
-from facejob.agent.outputs.outside_rules import Rules, may_be_private
-from facejob.agent.outputs.outside_search import Folder, Search
+from facejob.agent.outside.rules import Rules, may_be_private
+from facejob.agent.outside.search import Folder, Search
 from facejob.records.outside import HOME
 from facejob.records.units import MIB
 

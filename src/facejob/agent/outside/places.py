@@ -6,8 +6,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from facejob.agent.outputs.outside_baseline import Baseline
-from facejob.agent.outputs.outside_rules import literal_start
+from facejob.agent.outside.baseline import Baseline
+from facejob.agent.outside.rules import literal_start
 from facejob.providers.host_folder import CONTAINER_STORES, HostFolder
 from facejob.records.outside import BESIDE, HOME, INPUTS, ROOT
 from facejob.records.spec import Spec

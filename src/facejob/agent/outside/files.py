@@ -10,12 +10,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from facejob.agent.outputs import outside_choice
-from facejob.agent.outputs.outside_baseline import Baseline, add_to_baseline
-from facejob.agent.outputs.outside_choice import Choice
-from facejob.agent.outputs.outside_places import Places
-from facejob.agent.outputs.outside_rules import Rules, moves_something, note_moved
-from facejob.agent.outputs.outside_search import Search
+from facejob.agent.outside import choice as outside_choice
+from facejob.agent.outside.baseline import Baseline, add_to_baseline
+from facejob.agent.outside.choice import Choice
+from facejob.agent.outside.places import Places
+from facejob.agent.outside.rules import Rules, moves_something, note_moved
+from facejob.agent.outside.search import Search
 from facejob.providers.host_folder import HostFolder
 from facejob.records.outside import INPUTS, PREFIX, ROOT, as_written
 from facejob.records.spec import Spec

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from facejob.agent.outputs.kinds import is_model_name
-from facejob.agent.outputs.outside_places import Place, Places
-from facejob.agent.outputs.outside_rules import Rules
+from facejob.agent.outside.places import Place, Places
+from facejob.agent.outside.rules import Rules
 from facejob.providers.host_folder import HostFolder
 from facejob.records.outside import BESIDE, INPUTS
 

@@ -1,0 +1,97 @@
+"""Whether a file is whole, by its own format. Nothing is unpickled."""
+
+import json
+import math
+import os
+import re
+import zipfile
+from typing import BinaryIO, NamedTuple
+
+from facejob.records.units import MIB
+
+ZIP, SAFETENSORS, NPY, PICKLE, SQLITE = "zip", "safetensors", "npy", "pickle", "sqlite"
+_LARGEST_HEADER = 100 * MIB
+_OLD_TORCH = b"\x80\x02\x8a\x0a"  # Pickles, and then raw tensors.
+_MEMO = rb"(?:q.|r....)"
+_AFTER_STORAGE_KEY = rb"%b(?:h.|j....|X....[a-z:0-9]+%b)(?:K.|M..|J....|\x8a.{2,9})t%bQ" % (_MEMO, _MEMO, _MEMO)
+
+
+class Reading(NamedTuple):
+    format: str | None = None
+    whole: bool | None = None
+    """None where the format can't tell."""
+
+
+def read_format(path: str, size: int, earlier: str | None) -> Reading:
+    """`earlier` is the format of the version before, for a file that is too short to show its own."""
+    try:
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
+            head = file.read(16)
+            if path.endswith(".distcp"):  # Many archives, end to end.
+                return Reading()
+            if head.startswith(b"PK\3\4"):
+                return Reading(ZIP, _zip_is_whole(file))
+            if head[8:10] == b'{"' and int.from_bytes(head[:8], "little") < _LARGEST_HEADER:
+                return Reading(SAFETENSORS, _safetensors_is_whole(file, head, size))
+            # The length of these two proves nothing: an array may be filled through a map.
+            if head.startswith(b"\x93NUMPY"):
+                return Reading(NPY, False if size < _npy_size(file) else None)
+            if re.match(b"\x80[\2-\5]", head) and path.endswith((".pkl", ".pickle")) and head[:4] != _OLD_TORCH:
+                return Reading(PICKLE, None if os.pread(file.fileno(), 1, size - 1) == b"." else False)
+            if head == b"SQLite format 3\0":
+                return Reading(SQLITE)
+    except OSError:
+        return Reading()
+    is_stump = size < (10 if earlier == SAFETENSORS else 4)
+    return Reading(earlier, False) if earlier and earlier != SQLITE and is_stump else Reading()
+
+
+def _zip_is_whole(file: BinaryIO) -> bool:
+    try:
+        with zipfile.ZipFile(file) as archive:
+            members = archive.infolist()
+            # A directory that doesn't start at the top is that of an archive inside this one.
+            if min((member.header_offset for member in members), default=0):
+                return _follows_another(file, members)
+            return not _lacks_a_tensor(archive)
+    except (zipfile.BadZipFile, ValueError, EOFError, RuntimeError):
+        return False
+
+
+def _follows_another(file: BinaryIO, members: list[zipfile.ZipInfo]) -> bool:
+    """Two calls of `torch.save` on one file leave two whole archives."""
+    start = min(member.header_offset for member in members)
+    return start >= 22 and os.pread(file.fileno(), 4, start - 22) == b"PK\5\6"
+
+
+def _lacks_a_tensor(archive: zipfile.ZipFile) -> bool:
+    """An interrupted `torch.save` still writes its directory. Its index then names a storage that isn't there."""
+    names = archive.namelist()
+    if not names or not names[0].endswith("/data.pkl") or archive.getinfo(names[0]).file_size > _LARGEST_HEADER:
+        return False
+    following = b"%d" % sum(re.search(r"/data/\d+$", name) is not None for name in names)
+    key = re.escape(b"X" + len(following).to_bytes(4, "little") + following)
+    with archive.open(names[0]) as index:
+        index._expected_crc = None  # type: ignore[attr-defined]  # PyTorch can be told to leave checksums out.
+        return re.search(key + _AFTER_STORAGE_KEY, index.read(), re.DOTALL) is not None
+
+
+def _safetensors_is_whole(file: BinaryIO, head: bytes, size: int) -> bool | None:
+    length = int.from_bytes(head[:8], "little")
+    if size < 8 + length:
+        return False
+    try:
+        tensors = json.loads(os.pread(file.fileno(), length, 8))
+        ends = [about["data_offsets"][1] for name, about in tensors.items() if name != "__metadata__"]
+        return bool(size >= 8 + length + max(ends, default=0))
+    except (ValueError, LookupError, TypeError, RecursionError):
+        return None
+
+
+def _npy_size(file: BinaryIO) -> int:
+    """0 if it is not an array of plain numbers."""
+    header = os.pread(file.fileno(), 4096, 0)
+    found = re.search(rb"'descr': '.[biufc](\d+)'.*'shape': \(([\d, ]*)\).*?\n", header)
+    if not found:
+        return 0
+    return found.end() + int(found[1]) * math.prod(map(int, re.findall(rb"\d+", found[2])))
