@@ -26,6 +26,7 @@ ENV = {
     "AWS_DEFAULT_REGION": "us-east-1",
     "AWS_EC2_METADATA_DISABLED": "true",
 }
+_KEPT_WHEN_SIGNING = ("range", "content-type", "x-amz-copy-source", "x-amz-metadata-directive")
 
 
 @dataclass
@@ -106,14 +107,43 @@ class FaultyProxy(HttpServer):
     reset, hang, 503, 403: it never arrives. `ok-with-error`: nor here, but the answer is 200.
     `lost-reply`: it arrives and the answer is cut. `flip`: a bit changes on the way in, `flip-reply` on the way out.
     `short`: the store keeps less than it was sent. `lax`: the store ignores checksums. `picky`: it refuses them.
+
+    `uplink` is the bytes a second that all request bodies share, or None. `uploaded` counts those bytes.
     """
 
     def __init__(self, server):
+        self.uplink, self.uploaded = None, 0
+        self._link, self._link_free_at = threading.Lock(), 0.0
         super().__init__()
         self.rule = lambda request: None
         self.requests = []
         self._upstream, self._connections = urlsplit(server.endpoint).netloc, threading.local()
         self._refusing = False
+
+    def listen(self):
+        super().listen()
+        carry = self._carry
+
+        class Metered(self._server.RequestHandlerClass):
+            def setup(self):
+                super().setup()
+                self.rfile = _Uplink(self.rfile, carry)
+
+        self._server.RequestHandlerClass = Metered
+
+    def _carry(self, stream, most):
+        """Connections take turns of 10 ms, so a small request never waits for a large one to end."""
+        rate = self.uplink
+        piece = stream.read(min(most, max(1, int(rate / 100)) if rate else 1 << 20))
+        with self._link:
+            self.uploaded += len(piece)
+            if not rate:
+                return piece
+            now = time.monotonic()
+            # A little credit makes up for sleeps that overshoot.
+            due = self._link_free_at = max(self._link_free_at, now - 0.02) + len(piece) / rate
+        time.sleep(max(0, due - now))
+        return piece
 
     def always(self, fault):
         """`refuse` closes the port. None ends the trouble."""
@@ -152,7 +182,7 @@ class FaultyProxy(HttpServer):
             body = _flipped(body)
         if fault in ("short", "lax", "lax-flip"):
             body = body[:-1] if fault == "short" and request.command == "PUT" else body
-            kept = {name: value for name, value in headers.items() if name in ("Range", "Content-Type")}
+            kept = {name: value for name, value in headers.items() if name.lower().startswith(_KEPT_WHEN_SIGNING)}
             signed = AWSRequest(request.command, f"http://{self._upstream}{request.path}", kept, body)
             S3SigV4Auth(Credentials(KEY_ID, SECRET), "s3", "us-east-1").add_auth(signed)
             headers = dict(signed.headers)
@@ -168,6 +198,21 @@ class FaultyProxy(HttpServer):
                 if last:
                     raise
         raise AssertionError
+
+
+class _Uplink:
+    """A connection's input. Headers come by `readline`, so only bodies are metered."""
+
+    def __init__(self, stream, carry):
+        self._stream, self._carry = stream, carry
+        self.readline, self.close = stream.readline, stream.close
+
+    def read(self, size):
+        pieces = []
+        while size and (piece := self._carry(self._stream, size)):
+            pieces.append(piece)
+            size -= len(piece)
+        return b"".join(pieces)
 
 
 def _flipped(data):
