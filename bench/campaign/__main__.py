@@ -1,4 +1,4 @@
-"""python -m bench.campaign [--runs 1000] [--seed 0] [--without-verification]"""
+"""python -m bench.campaign [--runs 1000] [--seed 0] [--without-verification] [--facejob BIN]"""
 
 import argparse
 import json
@@ -14,24 +14,28 @@ from tests.rigs.engine import engine_with_base
 from tests.rigs.s3 import minio
 
 PROVIDERS = ",".join(["local"] * 17 + ["docker", "runpod", "vast"])
+COUNTED = ("provider", "store_fault", "kill", "style", "files", "uplink", "status", "resumed")
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=1000)
     parser.add_argument("--seed", type=int, default=0, help="of the first run; each next run takes the next")
-    parser.add_argument("--parallel", type=int, default=6)
+    parser.add_argument("--parallel", type=int, default=8)
     parser.add_argument("--providers", default=PROVIDERS, help="drawn from evenly, so repeat one to favour it")
     parser.add_argument("--without-verification", action="store_true", help="to see the campaign catch that")
+    parser.add_argument("--facejob", metavar="BIN", type=Path, help="another facejob's bin folder; local runs only")
     args = parser.parse_args()
-    providers = args.providers.split(",")
+    providers = ["local"] if args.facejob else args.providers.split(",")
+    facejob = args.facejob and args.facejob.absolute() / "facejob"
+    if facejob and not facejob.is_file():
+        parser.error(f"there is no {facejob}")
     engine = engine_with_base() if "docker" in providers else None
     with tempfile.TemporaryDirectory() as name, minio(Path(name, "minio")) as s3:
 
         def run(seed: int):
-            trial = Trial(
-                seed, s3, Path(name, str(seed)), providers, verify=not args.without_verification, engine=engine
-            )
+            options = {"verify": not args.without_verification, "engine": engine, "facejob": facejob}
+            trial = Trial(seed, s3, Path(name, str(seed)), providers, **options)
             try:
                 trial.run()
             except Exception:
@@ -43,8 +47,10 @@ def main() -> int:
             outcomes = list(pool.map(run, range(args.seed, args.seed + args.runs)))
     summary = {
         "runs": len(outcomes),
-        **{key: Counter(getattr(o, key) for o in outcomes) for key in ("provider", "store_fault", "kill", "status")},
+        **{key: Counter(getattr(o, key) for o in outcomes) for key in COUNTED},
         "requests_tampered_with": sum(outcome.faults_injected for outcome in outcomes),
+        "points_judged": sum(outcome.points for outcome in outcomes),
+        "runs_with_violations": sum(bool(outcome.violations) for outcome in outcomes),
         "violations": Counter(name for outcome in outcomes for name in outcome.violations),
     }
     print(json.dumps(summary, indent=2))

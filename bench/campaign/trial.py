@@ -14,10 +14,13 @@ from pathlib import Path
 
 import psutil
 
-from bench.campaign.judge import Truth, missing, stored_run, unsound
+from bench.campaign import judge
+from bench.campaign.stored import stored_run
+from bench.campaign.truth import Truth
+from bench.campaign.witness import Witness
 from tests.rigs import engine as engines
 from tests.rigs.clouds import RunPod, Vast
-from tests.rigs.s3 import FaultyProxy, is_data_upload
+from tests.rigs.s3 import is_data_upload
 from tests.rigs.user import User
 
 ERRORS = ["503", "reset", "lost-reply", "ok-with-error"]
@@ -32,7 +35,13 @@ STORE_FAULTS = [
     "outage",
     "down",
 ]
-KILLS = ["none", "command", "ctrl-c", "job", "job", "agent", "agent", "agent and command", "host"]
+KILLS = ["none", "command", "ctrl-c", "job", "job", "agent", "agent", "agent and command", "host", "host"]
+STYLES = ["delete-last", "delete-first", "pairs", "shards", "pointer", "best-only", "append-only"]
+SIZES = [6000] * 4 + [300_000] * 12 + [3_300_000] * 3 + [9_000_000]
+"""Of one save: its files are packed, plain objects, or sent in parts."""
+UPLINKS = {"unlimited": None, "fast": 4, "slow": 0.8, "very slow": 0.4}
+"""In saves a second. The job makes about one."""
+SCRIPTS = {"train.py": "job.py", "report.py": "report.py"}
 NO_VERIFICATION = """\
 import sys
 if "facejob.agent" in sys.orig_argv:
@@ -48,19 +57,25 @@ class Outcome:
     provider: str
     store_fault: str
     kill: str
+    style: str
+    files: str
+    uplink: str
     exit: int | None = None
     status: str | None = None
+    resumed: str = "not tried"
+    points: int = 0
     faults_injected: int = 0
     violations: dict[str, object] = field(default_factory=dict)
 
 
 class Trial:
-    def __init__(self, seed, s3, folder, providers, *, verify=True, engine=None):
+    def __init__(self, seed, s3, folder, providers, *, verify=True, engine=None, facejob=None):
         self.chance = chance = random.Random(seed)
-        self.outcome = Outcome(seed, chance.choice(providers), chance.choice(STORE_FAULTS), chance.choice(KILLS))
+        drawn = providers, STORE_FAULTS, KILLS, STYLES, ["raw", "zip"], list(UPLINKS)
+        self.outcome, self.size = Outcome(seed, *map(chance.choice, drawn)), chance.choice(SIZES)
         if not verify:
             self.outcome.store_fault, self.outcome.kill = "unchecked corruption", "none"
-        self.s3, self.folder, self.verify, self.engine = s3, folder, verify, engine
+        self.s3, self.folder, self.verify, self.engine, self.facejob = s3, folder, verify, engine, facejob
         self.prefix, self.journal = f"campaign/{seed}-{os.urandom(3).hex()}", folder / "journal"
         self.cloud, self.disk_survived, self.down = None, True, False
 
@@ -68,9 +83,11 @@ class Trial:
         outcome = self.outcome
         with ExitStack() as stack:
             stack.callback(shutil.rmtree, self.folder, ignore_errors=True)
-            self.proxy = stack.enter_context(FaultyProxy(self.s3))
+            self.proxy = stack.enter_context(Witness(self.s3))
             self.user = user = User(self.folder, FACEJOB_STORE=self.s3.url(self.prefix, through=self.proxy))
             stack.callback(user.clean_up)
+            if self.facejob:
+                user.wrapper = ["sh", "-c", 'shift; exec "$0" "$@"', self.facejob]
             self._start(stack)
             self._settle()
             self._judge()
@@ -79,9 +96,12 @@ class Trial:
 
     def _start(self, stack):
         user, chance, outcome = self.user, self.chance, self.outcome
-        user.write("train.py", Path(__file__).with_name("job.py").read_bytes())
+        for name, source in SCRIPTS.items():
+            user.write(name, Path(__file__).with_name(source).read_bytes())
         ending = chance.choice(["succeeds"] * 6 + ["fails", "forgets"]) if self.verify else "succeeds"
-        flags = ["-p", f"seed={outcome.seed}", "-p", f"ending={ending}", "--on", outcome.provider, "--hold", "2s"]
+        params = {"seed": outcome.seed, "ending": ending, "style": outcome.style, "files": outcome.files}
+        flags = [f"--param={name}={value}" for name, value in (params | {"size": self.size}).items()]
+        flags += ["--on", outcome.provider, "--hold", "2s"]
         journal = self.journal
         if outcome.provider == "docker":  # Only the run's own folder can be written from inside.
             user.env |= engines.ENV
@@ -102,7 +122,7 @@ class Trial:
         self.command = user.start(
             "run", "train.py", "--output", "model.pt", "--json", "-p", f"journal={journal}", *flags
         )
-        self._inject()
+        self._inject(stack)
 
     def _store_rule(self, request):
         kind, draw = self.outcome.store_fault, self.chance.random()
@@ -130,13 +150,19 @@ class Trial:
                     os.link(inside, self.journal)
         return self.journal.exists()
 
-    def _inject(self):
-        """Most faults strike while the job runs or saves, and one in five before it starts."""
+    def _inject(self, stack):
+        """Most faults strike while the job runs or saves, and one in ten before it starts."""
         chance, outcome = self.chance, self.outcome
-        early = chance.random() < 0.2 and outcome.provider != "docker"
-        delays = chance.uniform(0, 0.8), chance.uniform(0, 2)
+        early = chance.random() < 0.1 and outcome.provider != "docker"
+        delays = chance.uniform(0, 2), chance.uniform(0, 1.5 if early else 3.5)
         while not early and not self._job_has_started() and self.command.poll() is None:
-            time.sleep(0.005)
+            time.sleep(0.02)
+        if saves_a_second := UPLINKS[outcome.uplink]:
+            self.proxy.uplink = saves_a_second * max(self.size, 100_000)
+            # By then the job is over, and a slow link would only make the trial long.
+            recovery = threading.Timer(5, setattr, [self.proxy, "uplink", None])
+            recovery.start()
+            stack.callback(recovery.cancel)
         if outcome.store_fault in ("outage", "down"):
             timers = [threading.Timer(delays[0], setattr, [self, "down", True])]
             timers += [threading.Timer(delays[0] + 1.5, setattr, [self, "down", False])] * (
@@ -183,7 +209,7 @@ class Trial:
     def _check_destruction(self, machine):
         truth = Truth(self.journal)
         if self.disk_survived and (machine.folder / "disk/run/start.json").exists():
-            lost = missing(stored_run(self.s3, self.prefix)[1], truth, complete=False)
+            lost = judge.missing(stored_run(self.s3, self.prefix).entries, truth)
             if lost:
                 self.outcome.violations["only copy destroyed"] = lost
 
@@ -213,20 +239,58 @@ class Trial:
 
     def _judge(self):
         outcome, truth = self.outcome, Truth(self.journal)
-        result, entries = stored_run(self.s3, self.prefix)
-        found = {"trained twice": truth.starts > 1, "wrong bytes committed": unsound(entries, truth)}
-        for claimed in [self.at_return] * (outcome.exit == 0) + [(result, entries)] * (outcome.status == "succeeded"):
-            is_true = claimed[0] and truth.finished and "model.pt" in truth.closed
-            if not is_true or missing(claimed[1], truth, complete=True) or unsound(claimed[1], truth):
-                found["false success"] = True
+        stored = stored_run(self.s3, self.prefix)
+        found = {"trained twice": truth.starts > 1, "wrong bytes committed": judge.unsound(stored.entries, truth)}
+        claims = [self.at_return] * (outcome.exit == 0) + [stored] * (outcome.status == "succeeded")
+        found["false success"] = not all(judge.is_true_success(claim, truth) for claim in claims)
         if self.disk_survived:
-            found["lost files"] = missing(entries, truth, complete=False)
+            found["lost files"] = judge.missing(stored.entries, truth)
         found["unsettled"] = outcome.status in ("held", "starting", "running", "saving") and self.receipt
         deadline = time.monotonic() + 15
         while (left := self._leftovers()) and time.monotonic() < deadline:
             time.sleep(0.2)
         found["leftovers"] = left
+        point = judge.state_of(stored.point())
+        found |= self._judge_points(point, truth)
+        if truth.starts and outcome.status != "succeeded" and not found["unsettled"]:
+            found |= self._judge_resume(point, truth)
         outcome.violations |= {name: value for name, value in found.items() if value}
+
+    def _judge_points(self, last, truth):
+        """The host could have been lost after any commit, so each is judged as if it had been."""
+        history = [judge.state_of(point) for point in self.proxy.points()]
+        self.outcome.points = sum(map(bool, history))
+        return {
+            "stored a state the job never had": next(filter(None, (judge.never_had(p, truth) for p in history)), None),
+            "a point was followed by none": judge.lapses([*history, last], truth)[:3],
+            "the last point was not witnessed": last not in history and sorted(last)[:8],
+        }
+
+    def _judge_resume(self, point, truth):
+        outcome, report = self.outcome, self.folder / "report"
+        self.proxy.uplink = None
+        self.proxy.always("lax" if outcome.store_fault == "unchecked corruption" else None)
+        resume = ["--resume", self.receipt["run_id"], "--on", "local", "--json"]
+        done = self.user("run", "report.py", "-p", f"report={report}", *resume, expect=None)
+        if done.returncode and (point or done.returncode != 2):
+            return {"could not resume": f"exit {done.returncode}: {done.stderr[-500:]}"}
+        given = json.loads(report.read_text()) if done.returncode == 0 else {}
+        state = {path: tuple(found) for path, found in given.items() if path not in SCRIPTS}
+        outcome.resumed = "a save" if judge.save_in(state, truth) else "other files" if state else "nothing"
+        differences = {path for path, _ in state.items() ^ point.items() if path in truth.whole | truth.growing}
+        found = {
+            "resumed from a state the job never had": judge.never_had(state, truth),
+            "resumed from other than the stored point": sorted(differences)[:8],
+        }
+        if self.disk_survived and "agent" not in outcome.kill:  # A new agent can't know how long the job lived.
+            found["a finished save was passed over"] = judge.passed_over(state, truth)
+        if done.returncode == 0:
+            sealed = stored_run(self.s3, self.prefix, json.loads(done.stdout)["run_id"])
+            borrowed = [entry["path"] for entry in sealed.entries if entry.get("origin")]
+            kept = judge.state_of(sealed.current())
+            dropped = [path for path in state if kept.get(path) != state[path]]
+            found["the resumed run is not whole"] = judge.unsound(sealed.entries, truth) + borrowed + dropped
+        return found
 
     def _leftovers(self):
         left = [str(process) for process in self.user.processes()]

@@ -156,6 +156,9 @@ class FaultyProxy(HttpServer):
         if not self._refusing:
             super().close()
 
+    def landed(self, request, body):
+        """For subclasses: the store accepted the request, with this body. The client has not heard yet."""
+
     def handle(self, request):
         if len(request.body) < int(request.headers.get("Content-Length") or 0):
             return request.reset()
@@ -193,7 +196,10 @@ class FaultyProxy(HttpServer):
                 self._connections.upstream.request(request.command, request.path, body, headers)
                 reply = self._connections.upstream.getresponse()
                 kept = {name: value for name, value in reply.getheaders() if name != "Transfer-Encoding"}
-                return reply.status, kept, reply.read()
+                answer = reply.read()
+                if reply.status < 300:
+                    self.landed(request, body)
+                return reply.status, kept, answer
             except (OSError, http.client.HTTPException):
                 if last:
                     raise
