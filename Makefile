@@ -6,7 +6,7 @@ export UV_CONSTRAINT := $(CURDIR)/constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench campaign dev
+.PHONY: demo test lint bench campaign libraries dev
 
 demo: .venv/cli.stamp
 	$(BIN)/facejob run face_or_not --preset sample
@@ -25,6 +25,9 @@ bench: dev
 
 campaign: dev
 	$(BIN)/python -m bench.campaign $(ARGS)
+
+libraries: dev
+	$(BIN)/python -m bench.libraries $(ARGS)
 
 dev: .venv/dev.stamp
 
