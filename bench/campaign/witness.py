@@ -22,12 +22,10 @@ class Witness(FaultyProxy):
         elif request.command == ("POST" if "uploadId" in query else "PUT"):
             self._log.append((key, body if RECORD.fullmatch(key) else b""))
 
-    def points(self, run_id=None):
+    def points(self):
         """What a host lost at each moment would have left: a point's entries, less those whose bytes were gone."""
         records, deleted, stored, history = {}, set(), assemble({}), [{}]
         for key, body in self._log[:]:
-            if run_id and f"/runs/{run_id}/" not in key:
-                continue
             (deleted.add if body is None else deleted.discard)(key)
             if RECORD.fullmatch(key):
                 records[key] = body and parsed(key, body)
