@@ -8,7 +8,7 @@ import time
 import pytest
 
 from facejob.agent.outside import choice as outside_choice
-from facejob.agent.outside import outside_places
+from facejob.agent.outside import places as outside_places
 from facejob.agent.outside.files import Outside
 from facejob.errors import FacejobError
 from facejob.providers.host_folder import HostFolder

@@ -123,4 +123,4 @@ def test_one_naming_of_gpus():
 
 def test_a_newer_format_asks_for_an_upgrade():
     with pytest.raises(FacejobError, match="newer facejob"):
-        Manifest.parse(b'{"format": 2, "files": "other"}', "it")
+        Manifest.parse(b'{"format": 3, "files": "other"}', "it")

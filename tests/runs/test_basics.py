@@ -62,7 +62,7 @@ def test_a_script_runs_and_its_files_come_back_on_another_machine(user, on, s3, 
     assert not user.processes() and not list((user.home / "hosts").iterdir())
     assert on == "local" or not containers_of(request.getfixturevalue("engine"), run_id)
     assert all(
-        json.loads(s3.read(key))["format"] == 1
+        json.loads(s3.read(key))["format"] == (2 if "/manifests/" in key else 1)
         for key in s3.keys(prefix)
         if key.endswith(".json") and "/files/" not in key
     )
@@ -114,7 +114,8 @@ def test_gates(user):
         ("run train.py --input nowhere", "data=nowhere"),
         ("run train.py --on dokcer", "Did you mean docker?"),
         ("run train.py --gpu a1000", "Did you mean a100?"),
-        ("run train.py --output ../model.pt", "inside the job's folder"),
+        ("run train.py --output ../../model.pt", "`..` only once"),
+        ("run train.py --resume-args '", "can't read the resume arguments"),
         ("run train.py --secret UNSET_THING", "UNSET_THING is not set"),
         ("run train.py --store gs://bucket", "not a kind of store"),
         ("run train.py --store /proc/nowhere/store", "failed its check"),

@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 from facejob.records.units import MIB
 
 ZIP, SAFETENSORS, NPY, PICKLE, SQLITE = "zip", "safetensors", "npy", "pickle", "sqlite"
+SQLITE_START = b"SQLite format 3\0"
 _LARGEST_HEADER = 100 * MIB
 _OLD_TORCH = b"\x80\x02\x8a\x0a"  # Pickles, and then raw tensors.
 _MEMO = rb"(?:q.|r....)"
@@ -38,8 +39,8 @@ def read_format(path: str, size: int, earlier: str | None) -> Reading:
                 return Reading(NPY, False if size < _npy_size(file) else None)
             if re.match(b"\x80[\2-\5]", head) and path.endswith((".pkl", ".pickle")) and head[:4] != _OLD_TORCH:
                 return Reading(PICKLE, None if os.pread(file.fileno(), 1, size - 1) == b"." else False)
-            if head == b"SQLite format 3\0":
-                return Reading(SQLITE)
+            if head == SQLITE_START:
+                return Reading(SQLITE, size >= _sqlite_size(file))
     except OSError:
         return Reading()
     is_stump = size < (10 if earlier == SAFETENSORS else 4)
@@ -95,3 +96,9 @@ def _npy_size(file: BinaryIO) -> int:
     if not found:
         return 0
     return found.end() + int(found[1]) * math.prod(map(int, re.findall(rb"\d+", found[2])))
+
+
+def _sqlite_size(file: BinaryIO) -> int:
+    header = os.pread(file.fileno(), 100, 0)
+    page_size, pages = int.from_bytes(header[16:18]), int.from_bytes(header[28:32])
+    return (65536 if page_size == 1 else page_size) * pages if header[24:28] == header[92:96] else 0

@@ -53,7 +53,8 @@ class Journal:
                     with suppress(ValueError):
                         version = self._version(json.loads(line), saves)
                         identity = version.name, version.size, version.modified_ns, version.verdict
-                        version = known.setdefault(identity, version)
+                        copy, version = version.location, known.setdefault(identity, version)
+                        version.location = copy
                         newest[version.name, bool(version.save)] = version
             recalled.append(sorted(newest.values(), key=lambda version: not version.save))
         for version in (*recalled[0], *recalled[1]):
@@ -78,7 +79,8 @@ class Journal:
 def _lines(versions: Iterable[Version]) -> str:
     """Each starts a line, in case a kill cut the one before."""
     rows = (
-        [v.name, v.size, v.modified_ns, v.save and v.save.number, bool(v.save), v.inherited, _traits(v)] for v in versions
+        [v.name, v.size, v.modified_ns, v.save and v.save.number, bool(v.save), v.inherited, _traits(v)]
+        for v in versions
     )
     return "".join(f"\n{json.dumps(row)}" for row in rows)
 

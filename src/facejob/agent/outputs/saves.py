@@ -151,6 +151,9 @@ class Saves:
             if with_companions:
                 self._find_companions(write, previous)
             previous.next, previous.tries = write, 0
+            for other in previous.awaited_by:
+                if other.awaits.get(previous, 0) > write.turn:
+                    _await(other, previous, other.awaits.pop(previous))
         self._by_name[version.name] = self._by_series[version.place.series] = write.folder[version.name] = write
         if not is_temporary_name(version.name):
             bisect.insort(self._timeline, write, key=_time)
@@ -169,6 +172,7 @@ class Saves:
                 together = before.began - near.at <= reach
             else:
                 together = near.at < began and near.began - before.at <= min(HEALTHY_SECONDS, 4 * (began - near.at))
+            together |= near.save is not None and near.save is before.save
             if together and near.place.series != version.place.series:
                 companions.append(other)
             elif together and near.name != version.name and version.name == before.name:
@@ -179,11 +183,12 @@ class Saves:
             companions = [other for other in companions if not is_best_name(other.version.name)]
         if self._is_declared(version):
             companions += (o for o in self._timeline if self._is_declared(o.version) and o.version.at < began)
-        write.awaits = {other: write.turn for other in companions if other is not previous}
-        if before.save is None:
-            write.awaits |= {other: turn + write.turn for other, turn in previous.awaits.items() if not other.next}
-        for other in write.awaits:
-            other.awaited_by = [*(w for w in other.awaited_by[-_NEIGHBOURS:] if w.awaits), write]
+        for other in companions:
+            if other is not previous:
+                _await(write, other, write.turn)
+        for other, turn in previous.awaits.items():  # It is unfinished, so it shows less than a save has.
+            if not other.next:
+                _await(write, other, turn + write.turn)
 
     def _is_declared(self, version: Version) -> bool:
         return self._declared is not None and version.name in self._declared
@@ -354,6 +359,14 @@ def _newest(write: _Write, turn: int) -> tuple[_Write, int]:
         write = write.next
         turn -= write.turn
     return write, turn
+
+
+def _await(write: _Write, companion: _Write, turn: int) -> None:
+    newest, owed = _newest(companion, turn)
+    if owed > 0:
+        companion, turn = newest, owed
+    write.awaits[companion] = turn
+    companion.awaited_by = [*(other for other in companion.awaited_by[-_NEIGHBOURS:] if other.awaits), write]
 
 
 def _partner(write: _Write, companion: _Write, turn: int) -> _Write | None:

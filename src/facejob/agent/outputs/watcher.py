@@ -34,6 +34,7 @@ from facejob.store.upload import LocalFile
 _SCAN_SECONDS = 0.05
 _CLOCK_TICK = 0.015  # Two writes within one tick of the file clock get the same time.
 _IDLE_SECONDS = 2
+_DATABASE_SECONDS = 5
 _BULK = 1000  # Of so many new files at once, the small ones are not opened or matched into saves.
 _NO_HISTORY = History()
 
@@ -171,7 +172,7 @@ class Watcher:
         self, side: Found, changed: dict[str, Found], present: set[str], now: float, *, final: bool
     ) -> None:
         name, path = (text.rpartition("-")[0] for text in side[:2])
-        if name not in self._databases and formats.read_format(path, 0, None).format != formats.SQLITE:
+        if name not in self._databases and not _is_database(path):
             changed[side[0]] = side
             return
         self._databases.add(name)
@@ -197,6 +198,8 @@ class Watcher:
     def _observe(self, name: str, path: str, found: os.stat_result, look: _Look) -> None:
         file, history = self._files.get(name), self.events.history(name) or _NO_HISTORY
         writer = look.writers.get(found.st_ino)
+        if writer and writer.reads and not (file and file.version.growing) and _is_database(path):
+            self._databases.add(name)
         if name in self._databases and not look.end:
             return self._take_database(name, path, found, look)
         if file and self._is_unchanged(file, path, found, history, writer):
@@ -268,7 +271,9 @@ class Watcher:
         if version.is_link or (is_minor and not is_model_name(version.name)):
             return None
         previous = self._saves.previous_of(version)
-        version.format, whole = formats.read_format(version.original, version.size, previous.format if previous else None)
+        version.format, whole = formats.read_format(
+            version.original, version.size, previous.format if previous else None
+        )
         return whole
 
     def _close(self, file: _File, history: History, look: _Look, writer: Writer | None, moved: bool) -> None:
@@ -366,7 +371,7 @@ class Watcher:
         version.format = formats.SQLITE
         file = self._files.get(name) or self._begin(name, path, found, None, look.now)
         self._note(file, found)
-        file.due_at = look.now + max(10, found.st_size / MIB)
+        file.due_at = look.now + max(_DATABASE_SECONDS, found.st_size / MIB)
         if self.outbox.spool.hold_database(version):
             self._add_growing(file, version)
         else:
@@ -384,6 +389,12 @@ class Watcher:
 
 def _stamp(found: os.stat_result) -> int:
     return hash((found.st_ino, found.st_size, found.st_mtime_ns))
+
+
+def _is_database(path: str) -> bool:
+    with suppress(OSError), Path(path).open("rb", buffering=0) as file:
+        return file.read(len(formats.SQLITE_START)) == formats.SQLITE_START
+    return False
 
 
 def _looked_at_again(changed: Iterable[Found]) -> Iterable[Found]:

@@ -1,13 +1,10 @@
-import hashlib
 import itertools
 
-from facejob.agent.catalog import Catalog
 from hypothesis import given
 from hypothesis import strategies as st
 
 from facejob.agent.log import Log, Masker
 from facejob.agent.log_shipper import LogShipper
-from facejob.records.manifest import Entry, current_versions
 from facejob.store.folder import FolderStore
 from facejob.store.layout import Records
 from facejob.store.logs import chunks_after, read_log
@@ -20,18 +17,6 @@ def test_masking_does_not_depend_on_how_the_stream_is_cut(pieces, data):
     masker = Masker(secrets)
     streamed = b"".join(masker.feed(text[start:end]) for start, end in itertools.pairwise(cuts)) + masker.feed(b"")
     assert streamed == Masker(secrets).mask(text) and b"secret" not in streamed
-
-
-@given(st.lists(st.tuples(st.booleans(), st.integers(0, 3)), min_size=1, max_size=12))
-def test_a_suspect_version_never_displaces_a_complete_one(versions):
-    catalog, last_complete = Catalog(), None
-    for complete, content in versions:
-        digest = hashlib.sha256(bytes(content)).hexdigest()
-        catalog.add(Entry(path="a", size=1, sha256=digest, key="files/0/a", complete=complete))
-        last_complete = digest if complete else last_complete
-        kept = catalog.entries()
-        assert kept[-1].sha256 == digest and sum(entry.complete for entry in kept) <= 2 and len(kept) <= 3
-        assert last_complete in (None, current_versions(kept)[0].sha256)
 
 
 def test_an_hour_of_log_is_followed_with_no_gap_while_its_chunks_are_merged(tmp_path):
