@@ -29,6 +29,7 @@ class Batch:
     versions: list[Version]
     deleted: list[Version]
     began: float = field(default_factory=time.time)
+    recalled: bool = False
     closed: bool = False
     stalled: bool = False
 
@@ -81,7 +82,7 @@ class Outbox:
         self._cut_off = {version for version in known if not version.save}
         self.add(sorted((version for version in known if version.save), key=lambda v: v.at), remember=False)
         if sending:
-            self.batch = Batch(sending, [])
+            self.batch = Batch(sending, [], recalled=True)
             self._unsent = {name: version for name, version in self._unsent.items() if version not in sending}
         return known
 
@@ -355,6 +356,8 @@ class Outbox:
             self._failures.clear()
             suspect = [version for version in self._unfinished if version.verdict == Verdict.SUSPECT]
             self._journal.add(suspect if succeeded else [], self._finished.values())
+            if self.batch and self.batch.recalled:
+                self.batch.deleted = self._ready_deletions(time.time())
             # The last state is whole, so with a point in the store there is no need to finish an older one.
             for version in self.batch.versions if self.batch and succeeded and self._has_point else ():
                 later = self._finished.get(version.name)

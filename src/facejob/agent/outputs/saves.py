@@ -172,7 +172,7 @@ class Saves:
                 together = before.began - near.at <= reach
             else:
                 together = near.at < began and near.began - before.at <= min(HEALTHY_SECONDS, 4 * (began - near.at))
-            together |= near.save is not None and near.save is before.save
+            together |= near.save is before.save if near.save else other.previous in previous.awaits
             if together and near.place.series != version.place.series:
                 companions.append(other)
             elif together and near.name != version.name and version.name == before.name:
