@@ -32,6 +32,7 @@ class _Write:
     next: "_Write | None" = None
     turn: int = 1
     """Which write since `previous` it is. Those between were torn, or too quick to be seen."""
+    previous_at: float = 0
     tries: int = 0
     closed: bool = False
     awaits: "dict[_Write, int]" = field(default_factory=dict)
@@ -150,7 +151,7 @@ class Saves:
         if previous := write.previous:
             if with_companions:
                 self._find_companions(write, previous)
-            previous.next, previous.tries = write, 0
+            previous.next, previous.tries, write.previous_at = write, 0, previous.version.at
             for other in previous.awaited_by:
                 if other.awaits.get(previous, 0) > write.turn:
                     _await(other, previous, other.awaits.pop(previous))
@@ -168,15 +169,15 @@ class Saves:
         middle = bisect.bisect_left(self._timeline, before.at, key=_time)
         for other in self._timeline[max(0, middle - _NEIGHBOURS) : middle + _NEIGHBOURS]:
             near = other.version
+            is_next_shard = near.place.series == version.place.series and version.name != before.name
+            if near.at >= began or other.previous_at > before.at or is_next_shard:
+                continue  # It is of this save, or is written more often.
             if near.at < before.at:
-                together = before.began - near.at <= reach
+                is_close = before.began - near.at <= reach
             else:
-                together = near.at < began and near.began - before.at <= min(HEALTHY_SECONDS, 4 * (began - near.at))
-            together |= near.save is before.save if near.save else other.previous in previous.awaits
-            if together and near.place.series != version.place.series:
+                is_close = near.began - before.at <= min(HEALTHY_SECONDS, 4 * (began - near.at))
+            if is_close or (near.save is before.save if near.save else other.previous in previous.awaits):
                 companions.append(other)
-            elif together and near.name != version.name and version.name == before.name:
-                companions.append(other)  # Numbered shards that are rewritten.
         if before.place.is_step and previous.folder is not write.folder and not write.folder:
             companions += (previous.folder or {}).values()
         if not is_best_name(version.name):
@@ -186,8 +187,8 @@ class Saves:
         for other in companions:
             if other is not previous:
                 _await(write, other, write.turn)
-        for other, turn in previous.awaits.items():  # It is unfinished, so it shows less than a save has.
-            if not other.next:
+        for other, turn in previous.awaits.items():
+            if other.tries and not other.next:  # It was torn in the last save, which so shows less than a save has.
                 _await(write, other, turn + write.turn)
 
     def _is_declared(self, version: Version) -> bool:
