@@ -11,14 +11,14 @@ from pathlib import Path
 
 import psutil
 
+from facejob.base.parallel import in_order
 from facejob.records.hosts import Hosts
 from facejob.records.ids import new_run_id
 from facejob.records.launch import Credentials
 from facejob.records.progress import Result
 from facejob.records.spec import Spec
 from facejob.store.layout import NAMES, index_key, run_records
-from facejob.store.parallel import in_order
-from facejob.store.urls import open_store
+from facejob.store.registry import open_store
 from tests.rigs.clouds import RunPod
 from tests.rigs.s3 import KEY_ID, SECRET, S3Server, minio
 from tests.rigs.user import User

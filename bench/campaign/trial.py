@@ -45,7 +45,7 @@ SCRIPTS = {"train.py": "job.py", "report.py": "report.py"}
 NO_VERIFICATION = """\
 import sys
 if "facejob.agent" in sys.orig_argv:
-    from facejob.store.s3 import S3Store
+    from facejob.store.backends.s3 import S3Store
     write = S3Store._write
     S3Store._write = lambda *arguments: write(*arguments) or True
 """

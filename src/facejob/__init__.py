@@ -4,7 +4,7 @@
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from facejob.errors import FacejobError
+    from facejob.base.errors import FacejobError
     from facejob.records.receipt import Receipt
     from facejob.runner.api import fetch, receipt, run, wait
 

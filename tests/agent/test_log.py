@@ -3,9 +3,9 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from facejob.agent.log import Log, Masker
-from facejob.agent.log_shipper import LogShipper
-from facejob.store.folder import FolderStore
+from facejob.agent.job.log import Log, Masker
+from facejob.agent.status.log_shipper import LogShipper
+from facejob.store.backends.folder import FolderStore
 from facejob.store.layout import Records
 from facejob.store.logs import chunks_after, read_log
 

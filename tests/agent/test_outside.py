@@ -10,7 +10,7 @@ import pytest
 from facejob.agent.outside import choice as outside_choice
 from facejob.agent.outside import places as outside_places
 from facejob.agent.outside.files import Outside
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
 from facejob.providers.host_folder import HostFolder
 from facejob.records.outside import portable_output, stored_globs
 from facejob.records.spec import Input, Spec

@@ -6,7 +6,7 @@ import zipfile
 
 import pytest
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
 from facejob.store.unpack import unpack
 from tests.rigs.clouds import RunPod
 from tests.rigs.hub import Repo

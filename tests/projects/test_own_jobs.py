@@ -7,9 +7,9 @@ import sys
 
 import pytest
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
+from facejob.images.dependencies import find_dependencies
 from facejob.images.selection import select_code
-from facejob.runner.dependencies import find_dependencies
 from tests.rigs.processes import ROOT, program
 
 

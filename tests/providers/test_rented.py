@@ -7,8 +7,8 @@ import time
 import pytest
 
 from facejob.records.launch import Launch
+from facejob.store.registry import open_store
 from facejob.store.retry import ServiceError
-from facejob.store.urls import open_store
 from tests.rigs.clouds import ACCOUNT_KEY, RunPod, Vast
 from tests.rigs.processes import until
 from tests.rigs.s3 import SECRET, FaultyProxy

@@ -9,16 +9,16 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from facejob.errors import FacejobError
+from facejob.base import units
+from facejob.base.errors import FacejobError
+from facejob.base.globs import Globs
+from facejob.base.text import log_text, one_line
+from facejob.metrics.files import parse_metrics, parse_series
+from facejob.metrics.gates import Gate
 from facejob.providers.gpus import GpuRequest, family_of
-from facejob.records import units
-from facejob.records.gates import Gate
-from facejob.records.globs import Globs
 from facejob.records.ids import next_run_id, spell
 from facejob.records.manifest import Manifest
-from facejob.records.metrics import parse_metrics, parse_series
-from facejob.records.text import log_text, one_line
-from facejob.runner.charts import ticks
+from facejob.reports.charts import ticks
 from facejob.store.tar import TAR_END, tar_header, tar_padding
 
 finite = st.floats(allow_nan=False, allow_infinity=False, min_value=-1e290, max_value=1e290)

@@ -4,7 +4,7 @@ import pytest
 from huggingface_hub import ModelCard
 
 from facejob.records.launch import Launch
-from facejob.store.hub import HubStore
+from facejob.store.backends.hub import HubStore
 from tests.rigs.hub import HOST_TOKEN, READ_TOKEN, WRITE_TOKEN, Repo
 
 GATE = ("--gate", "test_accuracy>=0.95")
@@ -132,7 +132,7 @@ def test_a_busy_run_stays_within_the_rate_limit(user, hub, tmp_path):
     """With the store's clock running 50 times as fast, six seconds stand for the Hub's five-minute window."""
     (tmp_path / "sitecustomize.py").write_text(
         f"import sys\nif sys.argv[:1] != ['-c'] and 'train.py' not in sys.orig_argv[1:2]:\n"
-        f"    from facejob.store.hub import HubStore; HubStore.pace = {HubStore.pace / 50}\n"
+        f"    from facejob.store.backends.hub import HubStore; HubStore.pace = {HubStore.pace / 50}\n"
     )
     user.env["PYTHONPATH"] = str(tmp_path)
     user.script("""

@@ -8,7 +8,7 @@ import pytest
 
 from facejob.records.launch import Credentials
 from facejob.store.protocol import BLOCK, NotFound, Source, SourceChanged
-from facejob.store.urls import open_store
+from facejob.store.registry import open_store
 from tests.rigs import engine, s3
 from tests.rigs.hub import WRITE_TOKEN, Hub
 

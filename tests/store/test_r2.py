@@ -1,9 +1,9 @@
 import json
 from pathlib import Path
 
-from facejob.settings import Settings
-from facejob.store.credentials import host_credentials
-from facejob.store.urls import open_store
+from facejob.base.settings import Settings
+from facejob.store.backends.s3_credentials import host_credentials
+from facejob.store.registry import open_store
 from tests.rigs.processes import HttpServer
 
 

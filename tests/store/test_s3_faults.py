@@ -5,8 +5,8 @@ import time
 import pytest
 
 from facejob.store.protocol import BLOCK, Source
+from facejob.store.registry import open_store
 from facejob.store.retry import ServiceError
-from facejob.store.urls import open_store
 from tests.rigs import s3 as servers
 from tests.rigs.s3 import BUCKET, FaultyProxy, is_data_upload
 

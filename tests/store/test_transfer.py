@@ -4,8 +4,8 @@ import random
 
 import pytest
 
+from facejob.store.backends.folder import FolderStore
 from facejob.store.download import Download
-from facejob.store.folder import FolderStore
 from facejob.store.layout import Records
 from facejob.store.protocol import BLOCK
 from facejob.store.upload import LocalFile, Uploader

@@ -16,13 +16,13 @@ def main() -> int:
     gc.disable()
     if platform.libc_ver()[0] == "glibc":  # Each thread's own arena would keep the parts that it has sent.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
-    from facejob.agent.life import Agent
+    from facejob.agent.lifecycle import Agent
     from facejob.records.launch import Launch
 
     if sys.argv[1:2] == ["--stdin"]:
         # The client starts us early, so that we both import at the same time.
         if sys.argv[2:] == ["s3"]:
-            from facejob.store.s3_client import warm_up
+            from facejob.store.backends.s3_client import warm_up
 
             warm_up()
         Launch.model_rebuild()

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from facejob.cli import account, artifacts, jobs, results, run, runs
+from facejob.cli.commands import account, artifacts, jobs, results, run, runs
 
 _STYLE: dict[str, Any] = {
     "rich_markup_mode": None,

@@ -5,7 +5,7 @@ import os
 import sys
 from itertools import pairwise
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
 
 
 def main() -> None:
@@ -35,8 +35,8 @@ def main() -> None:
 
 
 def _report(message: str, code: int) -> int:
-    from facejob.cli.output import emit_json
-    from facejob.records.text import log_text, readable_name
+    from facejob.base.text import log_text, readable_name
+    from facejob.cli.views.output import emit_json
 
     print(f"error: {log_text(readable_name(message))}", file=sys.stderr)
     own_arguments = sys.argv[: sys.argv.index("--")] if "--" in sys.argv else sys.argv
@@ -51,8 +51,8 @@ def _prestart_agent(arguments: list[str]) -> None:
         return
     words = [part for argument in arguments for part in argument.split("=", 1)]
     given = dict(pairwise(words))
-    from facejob.providers.spawn import prestart_agent
-    from facejob.settings import load_settings
+    from facejob.base.settings import load_settings
+    from facejob.providers.local.spawn import prestart_agent
 
     settings = load_settings(store=given.get("--store"), on=given.get("--on"))
     if settings.on == "local" or not (settings.on or "--gpu" in given):

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
 from facejob.images.selection import Selection
 from facejob.store.tar import TAR_END, tar_header, tar_padding
 

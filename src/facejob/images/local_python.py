@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
 from facejob.images.recipe import PYTHON_OF_DEFAULT_BASE, digest_of
 from facejob.records.spec import Environment
 

@@ -7,7 +7,7 @@ import httpx
 from docker.auth import resolve_repository_name
 
 from docker import APIClient
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
 from facejob.images.build import Image
 from facejob.images.engine import read_stream, translating
 from facejob.store.tar import TAR_END

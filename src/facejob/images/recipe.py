@@ -20,7 +20,7 @@ AGENT_COMMAND = [f"{PREFIX}/agent/bin/python", "-I", "-m", "facejob.agent", "--i
 
 _PACKAGE = Path(__file__).parent.parent
 _AGENT_FILES = (
-    "__init__.py background.py errors.py keys.py settings.py agent/**/*.py records/*.py store/*.py "
+    "__init__.py base/*.py agent/**/*.py records/*.py store/**/*.py inputs/*.py metrics/*.py "
     "providers/__init__.py providers/gpus.py providers/host_folder.py providers/protocol.py"
 )
 _AGENT_NEEDS = ("botocore", "httpx", "huggingface-hub", "platformdirs", "psutil", "pydantic")

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from facejob.errors import FacejobError
-from facejob.records.globs import CACHES, CREDENTIALS, Globs
-from facejob.records.units import MIB, size
-from facejob.settings import FETCHED_FOLDER, read_text
+from facejob.base.errors import FacejobError
+from facejob.base.globs import CACHES, CREDENTIALS, Globs
+from facejob.base.settings import FETCHED_FOLDER, read_text
+from facejob.base.units import MIB, size
 
 if TYPE_CHECKING:
     from pathspec import GitIgnoreSpec

@@ -3,9 +3,9 @@
 import re
 from dataclasses import dataclass
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
+from facejob.base.text import nearest
 from facejob.records.hosts import Offer
-from facejob.records.text import nearest
 
 _DATA_CENTRE = "t4 l4 l40 l40s a10 a30 a40 a100 h100 h200 b200 b300 v100 a4000 a4500 a5000 a6000 rtx6000ada"
 FAMILIES = [*_DATA_CENTRE.split(), "rtxpro6000", "rtx3090", "rtx4080", "rtx4090", "rtx5080", "rtx5090"]

@@ -7,12 +7,12 @@ from typing import TypeVar
 
 from huggingface_hub import JobInfo
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
 from facejob.providers.gpus import family_of
 from facejob.providers.protocol import Host, HostRequest, Need, Provider, host_name, run_id_in
 from facejob.records.hosts import Offer
 from facejob.records.launch import Controls
-from facejob.store.hub_client import hub_api, translating
+from facejob.store.backends.hub_client import hub_api, translating
 from facejob.store.protocol import NotFound
 from facejob.store.retry import Patience
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
 from facejob.providers.gpus import GpuRequest
 from facejob.records.base import RUN_ID_PATTERN
 from facejob.records.hosts import Offer

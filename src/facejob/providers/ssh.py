@@ -4,17 +4,17 @@ import re
 from functools import cached_property
 
 from docker import APIClient
+from facejob.base.settings import Settings
 from facejob.images.engine import connect_engine
-from facejob.providers.containers import OCCUPIED, container_state, remove_container, start_container
-from facejob.providers.docker import network_for
+from facejob.providers.docker.containers import OCCUPIED, container_state, remove_container, start_container
+from facejob.providers.docker.provider import network_for
 from facejob.providers.host_folder import CONTAINER_FOLDER, HostFolder
-from facejob.providers.local import ended_host
+from facejob.providers.local.provider import ended_host
 from facejob.providers.protocol import Host, HostRequest, Provider
 from facejob.records.base import RUN_ID_PATTERN
-from facejob.settings import Settings
+from facejob.store.backends.ssh import SshHost, SshStore
 from facejob.store.protocol import Store
 from facejob.store.retry import Patience
-from facejob.store.ssh import SshHost, SshStore
 
 _PREPARE = """
 root="${FACEJOB_HOME:-$HOME/.local/share/facejob}/remote"

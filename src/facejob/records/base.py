@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, StringConstraints, ValidationError
 
-from facejob.errors import CorruptError, FacejobError
+from facejob.base.errors import CorruptError, FacejobError
 
 RUN_ID_PATTERN = "[a-z2-7]{10}"
 RunId = Annotated[str, StringConstraints(pattern=f"^{RUN_ID_PATTERN}$")]

@@ -4,8 +4,8 @@ import os
 import posixpath
 from collections.abc import Collection
 
-from facejob.errors import FacejobError
-from facejob.records.globs import CREDENTIALS, Globs
+from facejob.base.errors import FacejobError
+from facejob.base.globs import CREDENTIALS, Globs
 
 PREFIX = "_outside/"
 BESIDE, HOME, ROOT, INPUTS = "beside/", "home/", "root/", "inputs/"

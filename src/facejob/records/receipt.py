@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from facejob.errors import Exit
+from facejob.base.errors import Exit
+from facejob.metrics.gates import Verdict
 from facejob.records.base import Model, Record
-from facejob.records.gates import Verdict
 from facejob.records.hosts import Offer, Publication, Teardown
 from facejob.records.progress import LIVE, Status
 from facejob.records.spec import Code, Input

@@ -5,18 +5,18 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
+from facejob.base.settings import load_settings
 from facejob.records.receipt import Receipt
-from facejob.runner import artifacts
 from facejob.runner.client import Client
-from facejob.runner.finish import finish
-from facejob.runner.lookup import find_run
-from facejob.runner.plan import Plan
-from facejob.runner.receipt import current_receipt
-from facejob.runner.request import RunRequest
-from facejob.runner.run import Run
-from facejob.runner.start import run_job
-from facejob.settings import load_settings
+from facejob.runner.drive.driver import finish
+from facejob.runner.drive.start import run_job
+from facejob.runner.plan.plan import Plan
+from facejob.runner.plan.request import RunRequest
+from facejob.runner.runs import artifacts
+from facejob.runner.runs.lookup import find_run
+from facejob.runner.runs.receipt import current_receipt
+from facejob.runner.runs.run import Run
 
 PathLike = str | os.PathLike[str]
 

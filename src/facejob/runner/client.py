@@ -5,17 +5,17 @@ from collections.abc import Callable
 from concurrent.futures import wait
 from typing import TypeVar
 
-from facejob.background import in_background
-from facejob.providers.choose import open_provider
+from facejob.base.settings import Settings
+from facejob.base.threads import in_background
+from facejob.base.units import parse_duration
 from facejob.providers.protocol import Provider
-from facejob.records.units import parse_duration
+from facejob.providers.registry import open_provider
 from facejob.runner.ledger import Ledger
-from facejob.runner.observer import Observer
-from facejob.settings import Settings
+from facejob.runner.reporter import Observer
 from facejob.store.layout import run_prefix
 from facejob.store.protocol import Store
+from facejob.store.registry import is_folder, normalize_url, open_store
 from facejob.store.retry import GaveUp
-from facejob.store.urls import is_folder, normalize_url, open_store
 
 T = TypeVar("T")
 

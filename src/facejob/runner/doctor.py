@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
-from facejob.errors import FacejobError
-from facejob.providers.choose import KEYS, configured
+from facejob.base.errors import FacejobError
+from facejob.providers.registry import KEYS, configured
 from facejob.records.ids import new_run_id
 from facejob.runner.client import Client, within
-from facejob.store.credentials import host_credentials, portable_url
+from facejob.store.backends.s3_credentials import host_credentials, portable_url
 from facejob.store.layout import run_prefix
-from facejob.store.urls import is_folder, open_store
+from facejob.store.registry import is_folder, open_store
 
 _PATIENCE = 3
 
@@ -79,7 +79,7 @@ def _check_host_credentials(client: Client) -> str:
 def _check_registry(client: Client) -> str:
     from facejob.images.engine import connect_engine
     from facejob.images.push import anyone_can_pull
-    from facejob.runner.runtime import repository_of
+    from facejob.runner.hosts.runtime import repository_of
 
     repository = repository_of(client.settings.registry or "")
     return (

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
 from facejob.images.build import Builder, Image
 from facejob.images.bundle import bundle_code
 from facejob.images.engine import connect_engine
 from facejob.runner.client import Client
-from facejob.runner.plan import environment_of, not_code, resolve_job
-from facejob.runner.request import RunRequest
-from facejob.runner.runtime import repository_of
+from facejob.runner.hosts.runtime import repository_of
+from facejob.runner.plan.plan import environment_of, not_code, resolve_job
+from facejob.runner.plan.request import RunRequest
 
 
 def build_image(client: Client, name: str, *, gpu: bool) -> tuple[Builder, Image]:

@@ -9,7 +9,7 @@ from pathlib import Path
 from facejob.records.base import Record
 from facejob.records.hosts import Hosts
 from facejob.records.spec import Spec
-from facejob.store.folder import FolderStore
+from facejob.store.backends.folder import FolderStore
 from facejob.store.layout import index_name
 
 

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
+from facejob.base.parallel import in_order
 from facejob.records.manifest import Entry
 from facejob.store.layout import Records
-from facejob.store.parallel import in_order
 from facejob.store.protocol import BLOCK, NotFound, SourceChanged
 from facejob.store.upload import LocalFile
 

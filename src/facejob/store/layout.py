@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import TypeVar
 
-from facejob.errors import CorruptError
+from facejob.base.errors import CorruptError
+from facejob.base.parallel import in_order
 from facejob.records.base import RUN_ID_PATTERN, Record
 from facejob.records.hosts import Hosts, Publications
 from facejob.records.manifest import NUMBERED_PATTERN, Change, Manifest, with_changes
 from facejob.records.progress import Heartbeat, Result
 from facejob.records.spec import Control, Spec
 from facejob.records.sweep import Sweep
-from facejob.store.parallel import in_order
 from facejob.store.protocol import Store
 
 R = TypeVar("R", bound=Record)

@@ -7,8 +7,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from facejob.base.parallel import in_order
 from facejob.store.layout import Records
-from facejob.store.parallel import in_order
 from facejob.store.protocol import BLOCK, NotFound
 
 

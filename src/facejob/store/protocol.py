@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from facejob.records.units import MIB
+from facejob.base.units import MIB
 from facejob.store.retry import PassingError, Patience, ServiceError
 
 BLOCK = 8 * MIB

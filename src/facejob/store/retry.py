@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import TypeVar
 
-from facejob.errors import FacejobError
+from facejob.base.errors import FacejobError
 
 T = TypeVar("T")
 

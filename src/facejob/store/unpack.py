@@ -10,8 +10,8 @@ import zlib
 from pathlib import Path
 from typing import IO
 
-from facejob.errors import FacejobError
-from facejob.records.units import MIB, size
+from facejob.base.errors import FacejobError
+from facejob.base.units import MIB, size
 
 _SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 

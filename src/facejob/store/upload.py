@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
+from facejob.base.parallel import in_order
+from facejob.base.text import readable_name
+from facejob.base.units import MIB
 from facejob.records.manifest import Entry
-from facejob.records.text import readable_name
-from facejob.records.units import MIB
-from facejob.store.parallel import in_order
 from facejob.store.protocol import BLOCK, Source, SourceChanged, Store
 from facejob.store.tar import TAR_END, tar_header, tar_padding
 

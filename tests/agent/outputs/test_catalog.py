@@ -8,12 +8,12 @@ from pathlib import Path
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from facejob.agent.outputs.catalog import Catalog
-from facejob.agent.outputs.commits import Commits
+from facejob.agent.upload.catalog import Catalog
+from facejob.agent.upload.commits import Commits
 from facejob.records.hosts import Hosts
 from facejob.records.manifest import Entry, Manifest, Point, Segment, current_versions
 from facejob.records.progress import Heartbeat
-from facejob.store.folder import FolderStore
+from facejob.store.backends.folder import FolderStore
 from facejob.store.layout import Records
 from facejob.store.upload import LocalFile, entry_of
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from facejob.records.globs import Globs
+from facejob.base.globs import Globs
 
 
 @dataclass(slots=True)

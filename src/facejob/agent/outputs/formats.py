@@ -7,7 +7,7 @@ import re
 import zipfile
 from typing import BinaryIO, NamedTuple
 
-from facejob.records.units import MIB
+from facejob.base.units import MIB
 
 ZIP, SAFETENSORS, NPY, PICKLE, SQLITE = "zip", "safetensors", "npy", "pickle", "sqlite"
 SQLITE_START = b"SQLite format 3\0"

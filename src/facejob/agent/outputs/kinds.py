@@ -4,7 +4,7 @@ import re
 from enum import IntEnum
 from typing import NamedTuple
 
-from facejob.records.units import MIB
+from facejob.base.units import MIB
 
 
 class Kind(IntEnum):

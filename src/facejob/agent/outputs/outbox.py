@@ -11,8 +11,8 @@ from facejob.agent.outputs.kinds import Kind, is_best_name, is_temporary_name
 from facejob.agent.outputs.saves import HEALTHY_SECONDS
 from facejob.agent.outputs.spool import Spool
 from facejob.agent.outputs.versions import Save, Verdict, Version
+from facejob.base.units import MIB
 from facejob.providers.host_folder import HostFolder
-from facejob.records.units import MIB
 
 _DELETING_SECONDS = 10  # A folder that lost a file this recently may be about to lose the rest.
 _SLOW_SECONDS = 5

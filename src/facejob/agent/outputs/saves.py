@@ -13,7 +13,7 @@ from itertools import pairwise
 from facejob.agent.outputs.kinds import Kind, is_best_name, is_temporary_name
 from facejob.agent.outputs.libraries import missing_marker
 from facejob.agent.outputs.versions import Save, Verdict, Version
-from facejob.records.globs import Globs
+from facejob.base.globs import Globs
 
 HEALTHY_SECONDS = 60
 """After this long, a file that has not come is not coming."""

@@ -12,7 +12,7 @@ from typing import BinaryIO
 
 from facejob.agent.outputs.databases import back_up
 from facejob.agent.outputs.versions import Version
-from facejob.records.units import GIB, MIB
+from facejob.base.units import GIB, MIB
 
 _FICLONE = 0x40049409
 _FAR_FROM_FULL = 2 * GIB  # From here, we notice a disk that is filling before the job reaches its end.

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from facejob.agent.outside.files import Outside
-from facejob.records.globs import CACHES, CREDENTIALS, Globs
+from facejob.base.globs import CACHES, CREDENTIALS, Globs
 from facejob.records.spec import Spec
 from facejob.store.protocol import SourceChanged
 from facejob.store.upload import LocalFile

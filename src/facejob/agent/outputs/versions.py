@@ -10,8 +10,8 @@ from enum import Enum, auto
 
 from facejob.agent.outputs.formats import SQLITE
 from facejob.agent.outputs.kinds import Kind, Place, is_set_up_name, kind_of, place_of
+from facejob.base.units import KIB
 from facejob.records.manifest import Entry
-from facejob.records.units import KIB
 from facejob.store.protocol import Source
 from facejob.store.upload import LocalFile
 

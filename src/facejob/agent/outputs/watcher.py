@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from facejob.agent.job.process import JobProcess
 from facejob.agent.outputs import databases, formats
 from facejob.agent.outputs.file_events import FileEvents, History
 from facejob.agent.outputs.kinds import Kind, is_log_name, is_model_name
@@ -25,9 +26,8 @@ from facejob.agent.outputs.verdicts import (
     stays_open,
 )
 from facejob.agent.outputs.versions import Verdict, Version
-from facejob.agent.process import JobProcess
+from facejob.base.units import KIB, MIB
 from facejob.records.manifest import Entry
-from facejob.records.units import KIB, MIB
 from facejob.store.protocol import SourceChanged
 from facejob.store.upload import LocalFile
 

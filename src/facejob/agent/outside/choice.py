@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from facejob.agent.outputs.kinds import is_model_name
 from facejob.agent.outside.rules import Rules, may_be_private
 from facejob.agent.outside.search import Folder, Search
+from facejob.base.units import MIB
 from facejob.records.outside import HOME
-from facejob.records.units import MIB
 
 BUDGET_BYTES, BUDGET_FILES = 256 * MIB, 10_000
 _LIVE_SHARE = 0.5  # Live files are taken as they come, so the rest is saved for a fair choice at the end.

@@ -16,11 +16,11 @@ from facejob.agent.outside.choice import Choice
 from facejob.agent.outside.places import Places
 from facejob.agent.outside.rules import Rules, moves_something, note_moved
 from facejob.agent.outside.search import Search
+from facejob.base.text import readable_name, some
+from facejob.base.units import counted, size
 from facejob.providers.host_folder import HostFolder
 from facejob.records.outside import INPUTS, PREFIX, ROOT, as_written
 from facejob.records.spec import Spec
-from facejob.records.text import readable_name, some
-from facejob.records.units import counted, size
 
 
 class Outside:

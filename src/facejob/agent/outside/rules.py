@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from facejob.agent.outside.baseline import Baseline
-from facejob.errors import FacejobError
-from facejob.records.globs import CACHES, Globs
+from facejob.base.errors import FacejobError
+from facejob.base.globs import CACHES, Globs
 from facejob.records.outside import HOME, NEVER_KEPT, PREFIX, ROOT, stored_globs
 from facejob.records.spec import Spec
 

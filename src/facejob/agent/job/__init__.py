@@ -1,0 +1,1 @@
+"""The job itself: its folder, inputs, processes, log, limits and GPU."""

@@ -1,0 +1,97 @@
+"""Making the job's folder and environment."""
+
+import hashlib
+import json
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from facejob.agent.job.inputs import stage_input
+from facejob.agent.job.restoring import Restored, date_folders, restore
+from facejob.base.errors import CorruptError
+from facejob.providers.host_folder import HostFolder
+from facejob.records.launch import Launch
+from facejob.records.outside import PREFIX
+from facejob.store.layout import CODE, Records
+from facejob.store.unpack import unpack
+
+PROVIDER_KEYS = ("RUNPOD_API_KEY", "CONTAINER_API_KEY", "VAST_API_KEY")
+
+
+@dataclass
+class Staged:
+    env: dict[str, str]
+    code_hashes: dict[str, str]
+    restored: Restored | None = None
+    input_digests: dict[str, str] = field(default_factory=dict)
+
+
+def stage(launch: Launch, records: Records, folder: HostFolder, resume_from: str | None) -> Staged:
+    for path in folder.work, folder.scratch, folder.inputs:
+        shutil.rmtree(path, ignore_errors=True)
+        path.mkdir(exist_ok=True)
+    staged = Staged(_environment(launch, folder), _unpack_code(launch, records, folder))
+    shutil.rmtree(folder.work / PREFIX, ignore_errors=True)  # Fetched from an earlier run.
+    for given in launch.spec.inputs:
+        path, digest = stage_input(given, launch.input_access.get(given.name), records.store, folder.inputs)
+        (folder.work / given.name).symlink_to(path)
+        staged.env[f"FACEJOB_INPUT_{given.name.upper().replace('-', '_')}"] = str(path)
+        if digest:
+            staged.input_digests[given.name] = digest
+    if resume_from:
+        staged.restored = restore(Records(records.store, resume_from), records, launch.spec, folder, staged.code_hashes)
+    if staged.restored:
+        date_folders(staged.restored.entries, folder.work)
+        if staged.restored.has_saved_state:
+            staged.env["FACEJOB_RESUMED"] = "1"
+    return staged
+
+
+def _unpack_code(launch: Launch, records: Records, folder: HostFolder) -> dict[str, str]:
+    """Returns the start of each file's SHA-256."""
+    archive = Path(launch.code or folder.inputs / CODE)
+    if not launch.code:
+        archive.write_bytes(records.store.get(records.prefix + CODE))
+    with archive.open("rb") as file:
+        if hashlib.file_digest(file, "sha256").hexdigest() != launch.spec.code.sha256:
+            raise CorruptError("the job's code is not what the run was started with.")
+    hashes: dict[str, str] = {}
+    unpack(archive, folder.work, hashes)
+    return {name: sha256[:16] for name, sha256 in hashes.items()}
+
+
+def _environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
+    spec = launch.spec
+    env = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in (*PROVIDER_KEYS, "FACEJOB_RESUMED") and not name.startswith("FACEJOB_INPUT_")
+    }
+    if "/" in launch.python:
+        env["PATH"] = f"{os.path.dirname(launch.python)}:{env.get('PATH', os.defpath)}"
+    env |= {"PYTHONUNBUFFERED": "1", **spec.env, **launch.secrets}
+    if paths := [
+        *(str(folder.work / path) for path in spec.python_path),
+        *filter(None, [env.get("PYTHONPATH")]),
+    ]:
+        env["PYTHONPATH"] = os.pathsep.join(paths)
+    return env | {
+        "PWD": str(folder.work),
+        "FACEJOB_RUN_ID": spec.run_id,
+        "FACEJOB_PARAMS": json.dumps(spec.params),
+        "FACEJOB_SCRATCH": str(folder.scratch),
+    }
+
+
+def installed_packages(python: str) -> dict[str, str]:
+    """Read from folder names, which takes a tenth of the time that `importlib.metadata` does."""
+    command = [python, "-c", "import sys; print(sys.version.split()[0], *sys.path, sep='\\n')"]
+    try:
+        version, *folders = subprocess.check_output(command, text=True, timeout=30).splitlines()
+    except (OSError, ValueError, subprocess.SubprocessError):
+        return {}
+    names = [name for folder in reversed(folders) if os.path.isdir(folder) for name in os.listdir(folder)]
+    pairs = (name.removesuffix(".dist-info").rpartition("-") for name in names if name.endswith(".dist-info"))
+    return {"python": version} | dict(sorted({n.lower().replace("_", "-"): v for n, _, v in pairs}.items()))

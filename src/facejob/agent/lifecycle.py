@@ -1,0 +1,263 @@
+"""The agent's life: check, train once, save, release. After a restart it takes up where it was."""
+
+import fcntl
+import json
+import math
+import os
+import shutil
+import signal
+import threading
+import time
+import traceback
+from contextlib import suppress
+from functools import partial
+
+from facejob.agent.job.gpu import check_gpus
+from facejob.agent.job.limits import Limits
+from facejob.agent.job.log import Log
+from facejob.agent.job.process import end_leftovers
+from facejob.agent.job.restoring import drop_links_to
+from facejob.agent.job.staging import PROVIDER_KEYS
+from facejob.agent.outputs.outbox import Outbox
+from facejob.agent.outputs.tree import Tree
+from facejob.agent.outputs.verdicts import JobEnd
+from facejob.agent.outputs.watcher import Watcher
+from facejob.agent.outside.files import Outside
+from facejob.agent.status.heartbeat import Pulse
+from facejob.agent.status.self_release import OwnHost
+from facejob.agent.supervisor import Start, Supervisor, remember_ending
+from facejob.agent.upload.saving import Saving
+from facejob.base.errors import CorruptError, Exit, FacejobError
+from facejob.base.threads import in_background, supervised
+from facejob.base.units import duration
+from facejob.providers.gpus import GpuRequest
+from facejob.providers.host_folder import HostFolder
+from facejob.records.launch import Access, Launch
+from facejob.records.progress import Ending, Heartbeat, Result
+from facejob.store.layout import Records, run_records
+from facejob.store.registry import open_store
+from facejob.store.retry import PassingError, ServiceError
+
+_INHERITED_SECRETS = (*PROVIDER_KEYS, "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
+_PREFLIGHT_SECONDS = 30
+_STAGING_SECONDS = 120
+_FALLBACK_SECONDS = 60
+
+
+class Agent:
+    def __init__(self, launch: Launch, *, in_container: bool) -> None:
+        os.makedirs(launch.folder, exist_ok=True)
+        self._folder = HostFolder(os.path.realpath(launch.folder))
+        with suppress(OSError):  # Some providers' volumes have no locks, and there only one agent runs.
+            fcntl.flock(os.open(launch.folder, os.O_RDONLY), fcntl.LOCK_EX)
+        self._host = OwnHost(launch.controls)
+        self._launch = (self._folder.start.exists() and self._host.handed_launch(launch.spec.run_id)) or launch
+        self._spec = self._launch.spec
+        os.environ.update(self._launch.env)
+        secrets = [*self._launch.secret_values(), *(os.environ.get(name, "") for name in _INHERITED_SECRETS)]
+        self._log = Log(self._folder.job_log, secrets)
+        self._limits = Limits(self._launch)
+        self._pulse = Pulse(self._folder, self._limits, self._log)
+        self._in_container, self._outside = in_container, Outside(self._folder, self._spec, in_container=in_container)
+        self._job_over = threading.Event()
+        self._complained_at = -math.inf
+
+    def live(self) -> int:
+        for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+            signal.signal(number, lambda *_: setattr(self._limits, "host_is_closing", True))
+        try:
+            return self._live()
+        except Exception:
+            # A provider would restart us for ever, billing. Parking keeps whatever is on the disk.
+            os.write(2, os.fsencode(self._log.mask(traceback.format_exc())))
+            self._park()
+            return Exit.JOB_FAILED
+
+    def _park(self) -> bool:
+        try:
+            self._outside.rescue()
+        except Exception as error:  # The bill must stop all the same.
+            self._log.say(f"files outside the job's folder could not be moved to the disk that is kept ({error}).")
+        return self._host.park(self._log.say)
+
+    def _live(self) -> int:
+        folder = self._folder
+        if folder.ended.exists() and folder.ended.read_text() == "sealed":
+            return self._leave("sealed")
+        folder.ended.unlink(missing_ok=True)
+        supervised("reporting progress", self._pulse.follow_folder, self._log.report, self._pulse.stopped)
+        start = Start(**json.loads(folder.start.read_text())) if folder.start.exists() else None
+        if start or self._launch.recovering:
+            return self._take_over(start)
+        try:
+            records = self._open(self._launch.stores[0], _PREFLIGHT_SECONDS)
+            earlier = records.read(Heartbeat)
+            if earlier and earlier.job_started_at:  # The provider restarted us on a wiped disk.
+                return self._take_over(Start(earlier.started_at, earlier.job_started_at, {}, self._launch.restarts))
+            self._check_host(records)
+        except FacejobError as error:
+            return self._leave(f"refused {self._log.mask(str(error))}")
+        return self._train(records, None)
+
+    def _open(self, access: Access, patience: float, deadline: float = math.inf) -> Records:
+        records = run_records(open_store(access.url, access.credentials), self._spec.run_id)
+        records.store.patience.reset(patience, deadline)
+        records.store.patience.on_failure = self._complain
+        records.store.probe(records.prefix)
+        return records
+
+    def _complain(self, failure: PassingError) -> None:
+        if time.monotonic() - self._complained_at > 60:
+            self._complained_at = time.monotonic()
+            self._log.say(f"{failure} Trying again.")
+
+    def _check_host(self, records: Records) -> None:
+        try:
+            if self._spec.gpu:
+                check_gpus(GpuRequest.parse(self._spec.gpu).count)
+            for access in self._launch.stores[1:]:
+                self._open(access, _PREFLIGHT_SECONDS)
+        except FacejobError as error:
+            records.write(self._pulse.update(detail=self._log.mask(str(error))))
+            raise
+
+    def _train(self, records: Records, earlier: Start | None) -> int:
+        records.store.patience.reset(_STAGING_SECONDS)
+        self._pulse.update(accepted=True)
+        if self._launch.controls:
+            self._pulse.exchange(records)
+        saving = Saving(self._spec, records, self._folder, self._log, fresh=not earlier)
+        saving.shipping = supervised(
+            "storing the log", partial(saving.shipper.follow, self._job_over), self._log.report, self._job_over
+        )
+        supervised(
+            "sending heartbeats", partial(self._pulse.follow_store, records), self._log.report, self._pulse.stopped
+        )
+        supervisor = Supervisor(
+            self._launch, self._folder, self._log, self._limits, self._pulse, saving, self._outside, self._in_container
+        )
+        ending, watcher = supervisor.run(earlier)
+        if watcher is None:
+            remember_ending(self._folder, ending)
+            watcher, saving.sync = self._watcher_of(None, ending), None
+        deadline = self._limits.saving_deadline() if self._host.can_park else math.inf
+        self._begin_saving(ending, watcher, saving, deadline)
+        if ending.interrupted and self._launch.restarts and not self._folder.ending.exists():
+            # The container's replacement will resume, so there is no result yet.
+            saving.store_outputs(watcher).commit()
+            saving.shipping.result()
+            return 128 + signal.SIGTERM
+        return self._save(ending, watcher, saving, deadline)
+
+    def _take_over(self, start: Start | None) -> int:
+        """Finish what an earlier agent left. The job is not run again unless the launch allows restarts."""
+        end_leftovers(self._folder.scratch)
+        self._folder.ballast.unlink(missing_ok=True)
+        ended = self._folder.ending.exists()
+        if ended:
+            ending = Ending.parse(self._folder.ending.read_bytes(), "the host's record of the job's end")
+        else:
+            ending = Ending(
+                status="failed",
+                reason=f"the host or its agent was stopped {'while the job ran' if start else 'at the start'}",
+                interrupted=True,
+                started_at=start.started_at if start else time.time(),
+                job_started_at=start and start.job_started_at,
+                job_ended_at=time.time(),
+            )
+        watcher = self._watcher_of(start, ending)
+        self._pulse.update(accepted=True, started_at=ending.started_at, job_started_at=ending.job_started_at)
+        if start and not ended and start.restarts < self._launch.restarts and not self._launch.recovering:
+            with suppress(ServiceError):
+                records = self._open(self._launch.stores[0], self._spec.hold)
+                watcher.outbox.finished.set()
+                Saving(self._spec, records, self._folder, self._log, fresh=False).store_outputs(watcher).commit()
+                self._log.say("the job was interrupted. It goes on from its restore point.")
+                return self._train(records, start)
+        remember_ending(self._folder, ending)
+        self._begin_saving(ending, watcher, None, math.inf)
+        return self._save(ending, watcher, None, math.inf)
+
+    def _watcher_of(self, start: Start | None, ending: Ending) -> Watcher:
+        # Without a start, the folder holds only code and half-fetched files.
+        work = self._folder.work if start else self._folder.root / "nothing"
+        work.mkdir(exist_ok=True)
+        tree = Tree(work, self._spec, self._outside if start else None)
+        watcher = Watcher(tree, Outbox(self._folder, self._log.say), self._spec.checkpoints)
+        if start:
+            tree.leave_out_code(start.shipped, start.code_hashes)
+            watcher.recall()
+        watcher.finish(JobEnd(0, succeeded=ending.status == "succeeded"))
+        return watcher
+
+    def _begin_saving(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> None:
+        self._pulse.update(status="saving", detail="", job_ended_at=ending.job_ended_at, exit_code=ending.exit_code)
+        if saving:
+            room_for_fallback = 2 * _FALLBACK_SECONDS * (len(self._launch.stores) > 1)
+            saving.records.store.patience.reset(max(self._spec.hold, 1), deadline - room_for_fallback)
+        for event in watcher.outbox.finished, watcher.outbox.changed, self._job_over:
+            event.set()
+
+    def _save(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> int:
+        while failure := self._try_stores(ending, watcher, saving, deadline):
+            self._log.say(f"the outputs are held on the host: {failure}")
+            heartbeat = self._pulse.update(status="held", detail=self._log.mask(failure))
+            with suppress(OSError):
+                self._folder.ended.write_text("held")
+            if saving:
+                saving.records.store.patience.reset(0)
+                with suppress(ServiceError, TimeoutError):
+                    in_background(partial(saving.records.write, heartbeat)).result(1)
+            # This returns only while the host still bills, and then saving is the best use of the time.
+            if self._park():
+                return Exit.HELD
+            saving, deadline = None, math.inf
+        return self._leave("sealed")
+
+    def _try_stores(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> str:
+        """Why no store took the outputs, or nothing if one did."""
+        failures: list[str] = []
+        last_versions: dict[str, int] = {}
+        for number, access in enumerate(self._launch.stores):
+            hold = max(1, min(self._spec.hold, _FALLBACK_SECONDS) if number else self._spec.hold)
+            if number:
+                self._log.say(f"{failures[-1]} Saving to {access.url} instead.")
+            try:
+                if not saving:
+                    records = self._open(access, hold, deadline)
+                    if _has_result(records):
+                        return ""
+                    saving = Saving(self._spec, records, self._folder, self._log, fresh=False)
+                    saving.attach(watcher, last_versions)
+                waited = time.time() - ending.job_ended_at if number else 0
+                saving.seal(watcher, ending, waited)
+            except ServiceError as error:
+                failures.append(str(error))
+                if saving and saving.sync:
+                    last_versions = saving.sync.catalog.last_versions()
+                    watcher.outbox.start_over(watcher.latest.values())
+                saving = None
+            else:
+                return ""
+        return f"{' '.join(failures)} It was tried for up to {duration(self._spec.hold)}."
+
+    def _leave(self, why: str) -> int:
+        self._pulse.stopped.set()
+        folder = self._folder
+        folder.ballast.unlink(missing_ok=True)
+        with suppress(OSError):
+            folder.ended.write_text(why)
+        if why != "sealed":
+            os.write(2, os.fsencode(f"{why}\n"))
+        drop_links_to(folder, self._spec.earlier_folders)
+        self._host.release()
+        for path in folder.work, folder.scratch, folder.inputs, folder.spool:
+            shutil.rmtree(path, ignore_errors=True)
+        return Exit.SUCCEEDED if why == "sealed" else Exit.USAGE
+
+
+def _has_result(records: Records) -> bool:
+    with suppress(CorruptError):
+        result = records.read(Result)
+        return bool(result and records.named_manifest(result.manifest))
+    return False

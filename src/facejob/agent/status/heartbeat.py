@@ -1,0 +1,85 @@
+"""Heartbeats out and the client's wishes in, through the store and through the host's own folder."""
+
+import os
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from facejob.agent.job.gpu import gpu_use
+from facejob.agent.job.limits import Limits
+from facejob.agent.job.log import Log
+from facejob.base.errors import FacejobError
+from facejob.metrics.files import SERIES_FILE, parse_series
+from facejob.providers.host_folder import HostFolder
+from facejob.records.progress import Heartbeat
+from facejob.records.spec import Control
+from facejob.store.backends.folder import FolderStore
+from facejob.store.layout import Records
+
+_LOCAL_SECONDS = 0.25
+_BEATS_EVERY = 5  # In units of the store's pace.
+_GPU_SECONDS = 5
+
+
+class Pulse:
+    def __init__(self, folder: HostFolder, limits: Limits, log: Log) -> None:
+        self._folder, self._limits, self._log = folder, limits, log
+        self._local = Records(FolderStore(folder.root, durable=False))
+        self._local.store.patience.reset(0)
+        self.heartbeat = Heartbeat(started_at=time.time())
+        self.saving: Callable[[], dict[str, Any]] = dict
+        """The heartbeat's fields that tell how the outputs stand."""
+        self.stopped = threading.Event()
+        self._lock = threading.Lock()
+
+    def update(self, **changes: Any) -> Heartbeat:
+        with self._lock:
+            self.heartbeat = self.heartbeat.model_copy(update={**changes, "at": time.time()})
+            with suppress(FacejobError):
+                if not self.stopped.is_set():
+                    self._local.write(self.heartbeat)
+            return self.heartbeat
+
+    def exchange(self, records: Records) -> None:
+        """Beat, then listen. A client that cancels, then finds no heartbeat, knows the job won't start."""
+        records.write(self.update())
+        self._limits.obey(records.read(Control))
+        self._limits.obey(self._local.read(Control))
+
+    def follow_folder(self) -> None:
+        while not self.stopped.wait(_LOCAL_SECONDS):
+            self.update(**self.saving(), metrics=self._latest_metrics())
+            with suppress(FacejobError):
+                self._limits.obey(self._local.read(Control))
+
+    def follow_store(self, records: Records) -> None:
+        turn, status = 0, self.heartbeat.status
+        while not self.stopped.wait(records.store.pace):
+            turn += 1
+            with suppress(FacejobError):
+                self._limits.obey(records.read(Control))
+            with suppress(FacejobError):
+                if not self.stopped.is_set() and (turn % _BEATS_EVERY == 0 or status != self.heartbeat.status):
+                    status = self.heartbeat.status
+                    records.write(self.update())
+
+    def follow_gpus(self) -> None:
+        busy_at = time.monotonic()
+        while self.heartbeat.status == "running":
+            with suppress(FacejobError):
+                gpus = gpu_use()
+                busy_at = time.monotonic() if any(gpu.percent for gpu in gpus) else busy_at
+                self.update(gpus=gpus, gpu_idle_seconds=time.monotonic() - busy_at)
+            time.sleep(_GPU_SECONDS)
+
+    def _latest_metrics(self) -> dict[str, Any]:
+        path = self._folder.work / SERIES_FILE
+        with suppress(OSError):
+            if path.is_file():
+                with path.open("rb") as file:
+                    file.seek(max(0, os.fstat(file.fileno()).st_size - 4096))
+                    rows = parse_series(os.fsencode(self._log.mask(os.fsdecode(file.read(4096)))))
+                return rows[-1] if rows else self.heartbeat.metrics
+        return self.heartbeat.metrics

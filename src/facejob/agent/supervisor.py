@@ -1,0 +1,230 @@
+"""One try of the job: stage, start, watch, and stop it when a limit says so."""
+
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from facejob.agent.job.failure_reasons import explain_exit, memory_kills
+from facejob.agent.job.limits import Limits, Stop
+from facejob.agent.job.log import Log
+from facejob.agent.job.process import JobProcess
+from facejob.agent.job.restoring import answer_to_earlier_paths
+from facejob.agent.job.staging import Staged, installed_packages, stage
+from facejob.agent.outputs.kinds import Kind
+from facejob.agent.outputs.outbox import Outbox
+from facejob.agent.outputs.tree import Tree, stamp_of
+from facejob.agent.outputs.verdicts import JobEnd
+from facejob.agent.outputs.watcher import Watcher
+from facejob.agent.outside.files import Outside
+from facejob.agent.status.heartbeat import Pulse
+from facejob.agent.upload.saving import Saving
+from facejob.base.errors import FacejobError
+from facejob.base.text import readable_name
+from facejob.base.threads import in_background, supervised
+from facejob.base.units import KIB, duration
+from facejob.providers.host_folder import HostFolder
+from facejob.records.launch import Launch
+from facejob.records.progress import Ending
+
+_MOST_WATCHED_MODELS = 1000
+
+
+@dataclass
+class Start:
+    """What a later agent needs to know about a job that was started."""
+
+    started_at: float
+    job_started_at: float
+    shipped: dict[str, int]
+    restarts: int
+    code_hashes: dict[str, str] = field(default_factory=dict)
+
+
+class _NeverStarted(Exception):
+    def __init__(self, stop: Stop) -> None:
+        self.stop = stop
+
+
+@dataclass
+class Supervisor:
+    launch: Launch
+    folder: HostFolder
+    log: Log
+    limits: Limits
+    pulse: Pulse
+    saving: Saving
+    outside: Outside
+    in_container: bool
+    _notes: list[str] = field(default_factory=list)
+
+    def run(self, earlier: Start | None) -> tuple[Ending, Watcher | None]:
+        """The watcher is None if the job never started."""
+        try:
+            return self._train(self._prepare(earlier), earlier)
+        except _NeverStarted as never:
+            return self._ending(never.stop, None), None
+        except (FacejobError, OSError) as error:
+            if self.folder.start.exists() and not earlier:
+                raise
+            return self._ending(Stop("failed", f"the job could not be started: {error}"), None), None
+
+    def _prepare(self, earlier: Start | None) -> Staged:
+        launch, records = self.launch, self.saving.records
+        resume_from = records.prefix if earlier else launch.spec.resume_prefix
+        self.pulse.update(detail="fetching code and inputs")
+        staging = in_background(lambda: stage(launch, records, self.folder, resume_from))
+        if launch.install:
+            self.pulse.update(detail="installing dependencies")
+            self._install(launch.install)
+        while not wait([staging], 0.1).done:
+            if stop := self.limits.stop():
+                raise _NeverStarted(stop)
+        return staging.result()
+
+    def _install(self, script: str) -> None:
+        installer = JobProcess(["/bin/sh", "-ec", script], self.folder.root, os.environ, self.log)
+        stop = self._wait_for(installer, grace=0)
+        installer.end_stragglers(self.folder.work, 0)
+        if stop or installer.exit_code:
+            raise _NeverStarted(stop or Stop("failed", "its dependencies could not be installed; see the log"))
+
+    def _train(self, staged: Staged, earlier: Start | None) -> tuple[Ending, Watcher]:
+        spec, folder = self.launch.spec, self.folder
+        watcher, shipped = self._watch(staged)
+        with suppress(OSError):
+            folder.ballast.write_bytes(bytes(128 * KIB))
+
+        started_at = earlier.job_started_at if earlier else time.time()
+        self.pulse.update(status="running", detail="", job_started_at=started_at)
+        self.pulse.exchange(self.saving.records)
+        if stop := self.limits.stop():
+            raise _NeverStarted(stop)
+        restarts = earlier.restarts + 1 if earlier else 0
+        start = Start(self.pulse.heartbeat.started_at, started_at, shipped, restarts, staged.code_hashes)
+        partial = folder.start.with_suffix(".partial")
+        partial.write_text(json.dumps(vars(start)))
+        partial.replace(folder.start)
+        self.limits.job_started_at = started_at
+
+        kills, is_resumed = memory_kills(), bool(staged.restored and staged.restored.has_saved_state)
+        job = self._spawn([*spec.command, *(spec.resume_args if is_resumed else ())], staged.env)
+        packages = in_background(lambda: installed_packages(self.launch.python))
+        watching = supervised(
+            "watching the job's files", lambda: watcher.follow(job), self._cannot_save(watcher), job.exited
+        )
+        supervised("noticing writes", lambda: watcher.events.follow(job.exited), self.log.report, job.exited)
+        supervised("guarding the disk", lambda: watcher.outbox.guard_disk(job.exited), self.log.report, job.exited)
+        self.saving.follow(watcher, self._cannot_save(watcher))
+        if spec.gpu:
+            supervised("watching the GPU", self.pulse.follow_gpus, self.log.report, job.exited)
+
+        stop = self._wait_for(job, spec.grace, before_stopping=watcher.expect_sigterm)
+        cut_off = job.end_stragglers(folder.work, spec.grace)
+        end = JobEnd(job.exited_at, not stop and not job.exit_code, 137 if job.was_killed else job.exit_code, cut_off)
+        if stop is None and job.exit_code:
+            for_memory = memory_kills() > kills
+            stop = Stop(
+                "failed",
+                explain_exit(job.exit_code, self.log.tail(), folder.work, killed_for_memory=for_memory),
+            )
+        ending = self._ending(stop or Stop("succeeded", "the job exited 0"), job.exit_code)
+        ending.packages, ending.input_digests = packages.result(), staged.input_digests
+        if spec.gpu and (idle := self.pulse.heartbeat.gpu_idle_seconds) > 60:
+            ending.notes.append(f"The GPU was idle for the last {duration(idle)} of the job.")
+        folder.ballast.unlink(missing_ok=True)
+        if not (ending.interrupted and start.restarts < self.launch.restarts):
+            remember_ending(folder, ending)
+        wait([watching])
+        watcher.finish(end)
+        ending.notes += self._notes
+        if self._notes and folder.ending.exists():
+            remember_ending(folder, ending)
+        return ending, watcher
+
+    def _watch(self, staged: Staged) -> tuple[Watcher, dict[str, int]]:
+        """Also returns the stamps of the code, which is no output."""
+        spec, folder, restored = self.launch.spec, self.folder, staged.restored
+        entries = restored.entries if restored else {}
+        for note in (*(restored.notes if restored else ()), *self.outside.put_back()):
+            self.log.say(note)
+        answer_to_earlier_paths(spec.earlier_folders, folder, in_container=self.in_container)
+        tree = Tree(folder.work, spec)
+        shipped = {name: stamp_of(found) for name, _, found in tree.walk() if name not in entries}
+        tree.leave_out_code(shipped, staged.code_hashes)
+        tree.outside = self.outside
+        self.outside.begin()
+        folder.journal.unlink(missing_ok=True)
+        shutil.rmtree(folder.spool, ignore_errors=True)
+        watcher = Watcher(tree, Outbox(folder, self.log.say), spec.checkpoints)
+        watcher.events.start()
+        sync = self.saving.attach(watcher)
+        self.pulse.saving = self.saving.progress
+        if restored:
+            inherited = watcher.inherit(entries)
+            sync.inherit(inherited, restored.point)
+            if restored.point.weight == Kind.MODEL:
+                models = sorted((v for v in inherited if v.kind == Kind.MODEL), key=lambda version: -version.at)
+                watcher.events.notice_reading(version.original for version in models[:_MOST_WATCHED_MODELS])
+                watcher.on_new_model = lambda: self._notice_fresh_start(watcher)
+        return watcher, shipped
+
+    def _notice_fresh_start(self, watcher: Watcher) -> None:
+        watcher.on_new_model = lambda: None
+        if watcher.events.unread:
+            note = (
+                "the job saved anew without reading the checkpoint that it was given, so it seems to have started "
+                "over. That checkpoint is kept too. If the script must be told to resume, use --resume-args."
+            )
+            self.saving.attach(watcher).pin_first_point = True
+            self.log.say(note)
+            self._notes.append(note[0].upper() + note[1:])
+
+    def _cannot_save(self, watcher: Watcher) -> Callable[[str], None]:
+        def report(fault: str) -> None:
+            self.log.report(fault)
+            watcher.outbox.fall_behind(self.log.mask(fault), say=False)
+
+        return report
+
+    def _spawn(self, command: Sequence[str], env: Mapping[str, str]) -> JobProcess:
+        program = self.launch.python if command[0] in ("python", "python3") else command[0]
+        try:
+            return JobProcess([program, *command[1:]], self.folder.work, env, self.log)
+        except OSError as error:
+            raise _NeverStarted(Stop("failed", f"can't run {program}: {error.strerror}")) from None
+
+    def _wait_for(
+        self, job: JobProcess, grace: float, before_stopping: Callable[[JobProcess], None] = lambda _: None
+    ) -> Stop | None:
+        while not job.exited.wait(0.1):
+            if stop := self.limits.stop():
+                self.log.say(f"{stop.reason}. The job has {duration(grace)} to save.")
+                before_stopping(job)
+                job.ask_to_stop()
+                if not job.exited.wait(grace):
+                    job.kill()
+                return stop
+        return None
+
+    def _ending(self, stop: Stop, exit_code: int | None) -> Ending:
+        return Ending(
+            status=stop.status,
+            reason=readable_name(self.log.mask(stop.reason)),
+            interrupted=stop.interrupted,
+            exit_code=exit_code,
+            started_at=self.pulse.heartbeat.started_at,
+            job_started_at=None if exit_code is None else self.limits.job_started_at,
+            job_ended_at=time.time(),
+        )
+
+
+def remember_ending(folder: HostFolder, ending: Ending) -> None:
+    with suppress(OSError):
+        partial = folder.ending.with_suffix(".partial")
+        partial.write_bytes(ending.to_bytes())
+        partial.replace(folder.ending)

@@ -1,0 +1,1 @@
+"""Moving finished saves into a store, and sealing the run there."""

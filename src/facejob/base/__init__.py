@@ -1,0 +1,1 @@
+"""What every layer may use: errors, settings, secrets, threads, units, globs and safe text."""

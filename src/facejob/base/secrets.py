@@ -1,0 +1,72 @@
+"""Secrets on this machine: from the environment, or else the system's keyring."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from facejob.base.errors import FacejobError
+from facejob.base.settings import config_file
+
+_SERVICE = "facejob"
+
+
+def check_variable_name(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name):
+        # What was typed may be the secret itself, so it is not repeated.
+        raise FacejobError("a variable's name has only letters, digits and underscores, and no value.")
+    return name
+
+
+def saved_names() -> list[str]:
+    """Keyrings can't be listed, and are slow to open, so we keep the names."""
+    try:
+        return config_file().with_name("secret-names.txt").read_text().split()
+    except FileNotFoundError:
+        return []
+
+
+def find_secret(name: str) -> str | None:
+    if os.environ.get(name) or name not in saved_names():
+        return os.environ.get(name) or None
+    with _keyring(name):
+        import keyring
+
+        return keyring.get_password(_SERVICE, name)
+
+
+def save_secret(name: str, value: str) -> None:
+    with _keyring(check_variable_name(name)):
+        import keyring
+
+        keyring.set_password(_SERVICE, name, value)
+    _write_names({*saved_names(), name})
+
+
+def remove_secret(name: str) -> None:
+    if name not in saved_names():
+        raise FacejobError(f"there is no saved secret {name}. See `facejob secrets list`.")
+    with _keyring(name):
+        import keyring
+
+        with suppress(keyring.errors.PasswordDeleteError):
+            keyring.delete_password(_SERVICE, name)
+    _write_names(set(saved_names()) - {name})
+
+
+def _write_names(names: set[str]) -> None:
+    config_file().parent.mkdir(parents=True, exist_ok=True)
+    config_file().with_name("secret-names.txt").write_text("".join(f"{name}\n" for name in sorted(names)))
+
+
+@contextmanager
+def _keyring(name: str) -> Iterator[None]:
+    from keyring.errors import KeyringError
+
+    try:
+        yield
+    except KeyringError:
+        raise FacejobError(
+            f"this machine has no unlocked keyring, as is usual without a desktop. Set the variable {name} "
+            "in your shell instead: facejob reads it from there first."
+        ) from None

@@ -1,0 +1,1 @@
+"""What each command takes, and which part of the runner it calls."""

@@ -1,0 +1,188 @@
+"""`run` and `sweep`."""
+
+import inspect
+import shlex
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Exit, Option
+
+from facejob.base.errors import FacejobError
+from facejob.cli.commands.options import Gates, JobName, Json, NoGate, Store, Yes, client_for
+
+if TYPE_CHECKING:
+    from facejob.runner.client import Client
+    from facejob.runner.plan.plan import Plan
+    from facejob.runner.plan.request import RunRequest
+
+
+def _request(
+    job: JobName,
+    args: Annotated[
+        list[str] | None, Argument(metavar="[-- SCRIPT_ARGS]", help="{KEY} is replaced by that parameter.")
+    ] = None,
+    params: Annotated[list[str] | None, Option("--param", "-p", metavar="KEY=VALUE", help="A parameter.")] = None,
+    preset: Annotated[str | None, Option(metavar="NAME", help="A built-in job's set of parameters.")] = None,
+    inputs: Annotated[
+        list[str] | None,
+        Option("--input", metavar="NAME=SOURCE", help="A path, s3://, hf://, https://, run:RUN or sweep:ID."),
+    ] = None,
+    outputs: Annotated[
+        list[str] | None, Option("--output", metavar="GLOB", help="What must be there, and not empty.")
+    ] = None,
+    exclude: Annotated[list[str] | None, Option(metavar="GLOB", help="Outputs that are not kept.")] = None,
+    checkpoints: Annotated[
+        list[str] | None, Option("--checkpoint", metavar="GLOB", help="Files that the job saves as one.")
+    ] = None,
+    on: Annotated[
+        str | None,
+        Option(metavar="PROVIDER", help="local, docker, ssh://USER@HOST, runpod, vast, hf or kubernetes."),
+    ] = None,
+    gpu: Annotated[str | None, Option(metavar="TYPE[:N]", help="Such as a100, h100:2, 40gb or cheap.")] = None,
+    store: Store = None,
+    fallback_store: Annotated[str | None, Option(metavar="URL", help="Used if the store stays down.")] = None,
+    secrets: Annotated[
+        list[str] | None,
+        Option("--secret", metavar="NAME", help="Passed on from the environment or keyring."),
+    ] = None,
+    env: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A variable for the job. It is recorded.")
+    ] = None,
+    disk: Annotated[int | None, Option(metavar="GB", help="A remote host's disk, besides the image.")] = None,
+    memory: Annotated[float | None, Option(metavar="GB", help="A container's memory limit.")] = None,
+    timeout: Annotated[str | None, Option(metavar="TIME", help="Such as 30m. A rented host always has one.")] = None,
+    grace: Annotated[str, Option(metavar="TIME", help="Between SIGTERM and SIGKILL.")] = "60s",
+    hold: Annotated[str, Option(metavar="TIME", help="How long to wait for a store that is down.")] = "10m",
+    max_cost: Annotated[float | None, Option(metavar="USD", help="Stop in time to stay under this.")] = None,
+    accept_loss: Annotated[
+        bool, Option("--accept-loss", help="Use a host that can't park, with no fallback store.")
+    ] = False,
+    resume: Annotated[str | None, Option(metavar="RUN", help="Start from that run's restore point.")] = None,
+    resume_args: Annotated[
+        str | None, Option(metavar="ARGS", help="Added to the command when a restore point was restored.")
+    ] = None,
+    retries: Annotated[int, Option(metavar="N", help="Resume on a new host if one is lost.")] = 0,
+    gates: Gates = None,
+    publish: Annotated[str | None, Option(metavar="REPO", help="Publish to the Hub if the gate is passed.")] = None,
+    no_gate: NoGate = False,
+) -> "RunRequest":
+    flags = dict(locals())
+    from facejob.runner.plan.request import RunRequest
+
+    flags |= {name: flags[name] or [] for name in ("args", "outputs", "exclude", "checkpoints", "secrets", "gates")}
+    flags |= {
+        "params": _pairs("-p", params),
+        "inputs": _pairs("--input", inputs),
+        "env": _pairs("--env", env),
+    }
+    return RunRequest(**flags)
+
+
+def _pairs(flag: str, typed: Iterable[str] | None) -> dict[str, str]:
+    pairs: dict[str, str] = {}
+    for text in typed or ():
+        key, equals, value = text.partition("=")
+        if not equals or not key.strip():
+            example = f"data={text}" if flag == "--input" else "KEY=VALUE"
+            raise FacejobError(f"{flag} {text} has no name and value. Write {flag} {example}.")
+        if pairs.setdefault(key.strip(), value) != value:
+            raise FacejobError(f"{flag} gives {key} two values.")
+    return pairs
+
+
+def _with_request_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads the signature, so the flags of `_request` are put in place of `**flags`."""
+    own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+    shared = inspect.signature(_request).parameters.values()
+    command.__signature__ = inspect.Signature([*shared, *own])  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*shared, *own)}
+    return command
+
+
+def _confirming(client: "Client", yes: bool) -> Callable[["Plan"], bool]:
+    def confirm(plan: "Plan") -> bool:
+        from facejob.cli.views.output import ask, print_fields
+        from facejob.cli.views.plan import quote_fields
+
+        client.observer.close()
+        print_fields(quote_fields(plan), sys.stderr)
+        return yes or ask("Rent it?")
+
+    return confirm
+
+
+DryRun = Annotated[bool, Option("--dry-run", help="Show the plan. Build, upload and rent nothing.")]
+
+
+@_with_request_flags
+def run(
+    dry_run: DryRun = False,
+    detach: Annotated[bool, Option("--detach", help="Return after the first heartbeat.")] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Run a job and store its outputs."""
+    request = _request(**flags)
+    with client_for(request.store, as_json, request.fallback_store) as client:
+        if dry_run:
+            from facejob.cli.views.plan import print_plan
+            from facejob.runner.plan.dry_run import plan_only
+
+            print_plan(client, plan_only(client, request), as_json=as_json)
+            return
+        from facejob.cli.views.receipt import print_receipt
+        from facejob.runner.drive.start import run_job
+
+        try:
+            receipt = run_job(client, request, _confirming(client, yes), detach=detach)
+        except KeyboardInterrupt:
+            if client.observer.cancelled.is_set():
+                where = f" --store {shlex.quote(request.store)}" if request.store else ""
+                client.observer.note(f"stopped waiting. The host goes on saving: see `facejob runs wait last{where}`.")
+            raise
+        client.observer.close()
+        print_receipt(receipt, as_json=as_json, store=request.store)
+    was_started = not receipt.no_host and receipt.status != "cancelled"
+    raise Exit(0 if detach and was_started else receipt.exit)
+
+
+@_with_request_flags
+def sweep(
+    grid: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="The values of one parameter.")] = None,
+    max_parallel: Annotated[int, Option(metavar="N", help="Runs at a time.")] = 1,
+    sort: Annotated[str | None, Option(metavar="METRIC[:min|max]", help="Order of the final table.")] = None,
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Also write the table here.")] = None,
+    name: Annotated[str, Option(help="Makes it a new sweep, though all else is the same.")] = "",
+    dry_run: DryRun = False,
+    detach: Annotated[bool, Option("--detach", help="On Kubernetes, return once the cluster has it.")] = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Run a grid of parameters. Run it again to finish what is missing."""
+    from facejob.cli.views.sweep import print_sweep
+    from facejob.runner.drive.sweep import cells_of, run_sweep, split_values
+
+    # Shipping the table would change the code, and so make the next command a new sweep.
+    request = replace(_request(**flags), not_code=[csv.resolve()] if csv else [])
+    values = {key: split_values(text) for key, text in _pairs("--grid", grid).items()}
+    if csv and (csv.is_dir() or not csv.parent.is_dir()):
+        raise FacejobError(f"--csv {csv} is a folder, or is in one that doesn't exist.")
+    with client_for(request.store, as_json, request.fallback_store) as client:
+        if dry_run:
+            from facejob.cli.views.plan import print_plan
+            from facejob.runner.plan.dry_run import plan_only
+
+            plan = plan_only(client, replace(request, max_cost=None), cells_of(values, request.params))
+            plan.runs, plan.total_limit = len(plan.variants), request.max_cost
+            print_plan(client, plan, as_json=as_json)
+            return
+        confirm = _confirming(client, yes)
+        outcome = run_sweep(client, request, values, confirm, max_parallel=max_parallel, name=name, detach=detach)
+        client.observer.close()
+        print_sweep(outcome, sort, csv, as_json=as_json)
+    raise Exit(outcome.exit)

@@ -1,0 +1,196 @@
+"""`runs`, `logs` and `recover`."""
+
+import sys
+from typing import Annotated
+
+from typer import Exit, Option
+
+from facejob.base.errors import FacejobError
+from facejob.cli.commands.options import Json, RunName, Store, Yes, client_for
+
+
+def list_runs(
+    limit: Annotated[int, Option("--limit", "-n", min=1, help="How many, newest first.")] = 20,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """List the newest runs, and any that still have a host."""
+    from datetime import datetime
+
+    from facejob.base.units import duration, usd
+    from facejob.cli.views.output import emit_json, print_table
+    from facejob.reports.tables import flat, metric_names, shown
+    from facejob.runner.runs import listing
+
+    with client_for(store, as_json) as client:
+        receipts = listing.list_runs(client, limit)
+        if as_json:
+            return emit_json(
+                [receipt.model_dump(exclude={"artifacts", "packages", "published"}) for receipt in receipts]
+            )
+        if not receipts:
+            return print(f"There are no runs in {client.store_url}. Try: facejob run face_or_not --preset sample")
+        rows = [
+            [
+                receipt.run_id,
+                receipt.status,
+                receipt.job + " (sample)" * receipt.sample,
+                receipt.provider,
+                datetime.fromisoformat(receipt.created_at).astimezone().strftime("%Y-%m-%d %H:%M"),
+                duration(sum(receipt.phases.values())),
+                usd(receipt.cost.total_usd),
+                next((f"{name} {shown(flat(receipt.metrics)[name])}" for name in metric_names([receipt])), ""),
+            ]
+            for receipt in receipts
+        ]
+        return print_table(["RUN", "STATUS", "JOB", "ON", "STARTED", "TIME", "COST", "METRIC"], rows, ["TIME", "COST"])
+
+
+def _print_receipt(run: str, store: str | None, as_json: bool, *, full: bool) -> None:
+    from facejob.cli.views.receipt import print_receipt
+    from facejob.runner.runs.lookup import find_run
+    from facejob.runner.runs.receipt import current_receipt
+
+    with client_for(store, as_json) as client:
+        found = current_receipt(find_run(client, run))
+        client.observer.close()
+        print_receipt(found, as_json=as_json, store=store, full=full)
+
+
+def show(run: RunName, store: Store = None, as_json: Json = False) -> None:
+    """Show all that is known of a run."""
+    _print_receipt(run, store, as_json, full=True)
+
+
+def receipt(run: RunName, store: Store = None, as_json: Json = False) -> None:
+    """Show a run's receipt."""
+    _print_receipt(run, store, as_json, full=False)
+
+
+def wait(run: RunName, store: Store = None, as_json: Json = False) -> None:
+    """Follow a run to its end, then retry or publish if it asked for that."""
+    from facejob.cli.views.receipt import print_receipt
+    from facejob.runner.drive.driver import finish
+    from facejob.runner.runs.lookup import find_run
+
+    with client_for(store, as_json) as client:
+        ended = finish(find_run(client, run))
+        client.observer.close()
+        print_receipt(ended, as_json=as_json, store=store)
+    raise Exit(ended.exit)
+
+
+def cancel(run: RunName, store: Store = None, as_json: Json = False) -> None:
+    """Stop a run, and wait until its outputs are saved and its host is gone."""
+    from facejob.cli.views.receipt import print_receipt
+    from facejob.runner.drive import actions
+    from facejob.runner.drive.follow import follow
+    from facejob.runner.runs.lookup import find_run
+    from facejob.runner.runs.receipt import make_receipt
+
+    with client_for(store, as_json) as client:
+        found = find_run(client, run)
+        actions.cancel(found)
+        ended = make_receipt(found, follow(found, logs=False))
+        client.observer.close()
+        print_receipt(ended, as_json=as_json, store=store)
+    raise Exit(ended.safety_exit)
+
+
+def extend(
+    run: RunName,
+    by: Annotated[str | None, Option(metavar="TIME", help="Add this much. The default is 1h.")] = None,
+    timeout: Annotated[str | None, Option(metavar="TIME", help="The new timeout, from the job's start.")] = None,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Move a run's timeout. Its --max-cost still holds."""
+    from facejob.base.units import duration, parse_duration, usd
+    from facejob.cli.views.output import emit_json
+    from facejob.runner.drive import actions
+    from facejob.runner.runs.lookup import find_run
+
+    if by and timeout:
+        raise FacejobError("give either --by or --timeout.")
+    with client_for(store, as_json) as client:
+        found = find_run(client, run)
+        more, total = (
+            parse_duration(by or "1h", "--by"),
+            parse_duration(timeout, "--timeout") if timeout else None,
+        )
+        seconds = actions.extend(found, more, total)
+        rate = found.attempt.offer.usd_per_hour if found.attempt else 0
+        if as_json:
+            return emit_json({"run_id": found.id, "timeout": seconds, "usd_per_hour": rate})
+        cost = (
+            f", which costs up to {usd(min(rate * seconds / 3600, found.spec.max_cost or float('inf')))}"
+            if rate
+            else ""
+        )
+        return print(f"Run {found.id} now has a timeout of {duration(seconds)}{cost}.")
+
+
+def remove(
+    run: RunName,
+    discard: Annotated[bool, Option("--discard", help="Also throw away outputs that are held on a host.")] = False,
+    yes: Yes = False,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Delete a run and its files."""
+    from facejob.base.text import one_line
+    from facejob.cli.views.output import ask, emit_json
+    from facejob.runner.drive import actions
+    from facejob.runner.runs.lookup import find_run
+
+    with client_for(store, as_json) as client:
+        found = find_run(client, run, deleting=True)
+        question = f"Delete run {found.id} ({one_line(found.spec.job)}) and all its files, for good?"
+        removed = actions.remove(found, lambda: yes or ask(question), discard=discard)
+        if as_json:
+            return emit_json({"run_id": found.id, "removed": removed})
+        return print(f"Removed run {found.id}." if removed else "Nothing was removed.")
+
+
+def logs(
+    run: RunName,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")] = False,
+    raw: Annotated[bool, Option("--raw", help="The exact bytes, escape sequences and all. Not to a terminal.")] = False,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """Print a run's log."""
+    from facejob.cli.views.log import LogPrinter
+    from facejob.runner.runs.logs import print_log
+    from facejob.runner.runs.lookup import find_run
+
+    if raw and sys.stdout.isatty():
+        raise FacejobError("a raw log could take over the terminal. Send it to a file or a pipe.")
+    with client_for(store, as_json) as client:
+        printer = client.observer = LogPrinter(raw=raw, as_json=as_json)
+        found = find_run(client, run)
+        if follow:
+            from facejob.runner.drive.follow import follow as follow_run
+
+            follow_run(found)
+        else:
+            print_log(found)
+        printer.finish(found.id)
+
+
+def recover(
+    run: RunName,
+    to: Annotated[str | None, Option("--to", "--store", metavar="URL", help="Save to this store instead.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Finish saving a held run, and release its host."""
+    from facejob.cli.views.receipt import print_receipt
+    from facejob.runner.drive import actions
+    from facejob.runner.runs.lookup import find_run
+    from facejob.store.registry import normalize_url
+
+    with client_for(None, as_json, to) as client:
+        ended = actions.recover(find_run(client, run), to and normalize_url(to))
+        client.observer.close()
+        print_receipt(ended, as_json=as_json)
+    raise Exit(ended.safety_exit)

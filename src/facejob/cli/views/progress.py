@@ -1,0 +1,92 @@
+"""Progress as plain lines, and the reminder of hosts that may be billing."""
+
+import codecs
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from facejob.base.text import log_text
+from facejob.cli.views.output import tell
+from facejob.runner.reporter import Observer
+
+if TYPE_CHECKING:
+    from facejob.runner.runs.state import State
+
+
+class PlainObserver(Observer):
+    wants_logs = True
+
+    def __init__(self, *, logs_to_stdout: bool) -> None:
+        super().__init__()
+        self._logs = sys.stdout if logs_to_stdout else sys.stderr
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        self._step, self._statuses = "", dict[str, str]()
+        self._in_sweep = self._mid_line = False
+        self._lock = threading.RLock()
+
+    def step(self, text: str) -> None:
+        if (step := text.partition("\t")[0]) != self._step:
+            self._step = step
+            self.note(step)
+
+    def note(self, text: str) -> None:
+        with self._lock:
+            tell(text)
+
+    def log(self, data: bytes) -> None:
+        if text := log_text(self._decoder.decode(data)):
+            self._mid_line = not text.endswith("\n")
+            try:
+                self._logs.write(text)
+                self._logs.flush()
+            except BrokenPipeError:  # Whoever reads our log has left. The run is still ours to see through.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), self._logs.fileno())
+
+    def sweep(self, cells: object) -> None:
+        self._in_sweep = True
+
+    def state(self, run_id: str, state: "State") -> None:
+        if self._in_sweep and self._statuses.get(run_id) != state.status and not state.is_live:
+            self._statuses[run_id] = state.status
+            self.note(f"{run_id} {state.status}{'' if state.status == 'succeeded' else f': {state.reason}'}")
+        elif (
+            not self._in_sweep
+            and state.status == "starting"
+            and state.reason
+            and state.host
+            and state.host.id != run_id
+        ):
+            self.step(state.reason)
+
+    def close(self) -> None:
+        if self._mid_line:
+            self.log(b"\n")
+
+
+def make_observer(*, logs_to_stdout: bool) -> PlainObserver:
+    if sys.stderr.isatty() and (sys.stdout.isatty() or not logs_to_stdout) and os.environ.get("TERM") != "dumb":
+        from facejob.cli.views.live import LiveObserver
+
+        return LiveObserver()
+    return PlainObserver(logs_to_stdout=logs_to_stdout)
+
+
+def mention_hosts(home: Path) -> None:
+    if not any((home / "ledger" / "open").glob("*")):
+        return
+    from facejob.base.units import usd
+    from facejob.runner.ledger import Ledger
+
+    for entry in Ledger(home).open_entries():
+        attempt, run_id = entry.hosts.attempts[-1] if entry.hosts.attempts else None, entry.spec.run_id
+        if not attempt or not attempt.offer.usd_per_hour or attempt.ended_at:
+            continue
+        offer = attempt.offer
+        if entry.hosts.teardown == "parked":
+            rate = f"its disk bills {usd(offer.parked_usd_per_day)} a day"
+            tell(f"run {run_id} is parked on {offer.provider}, and {rate}. Run `facejob recover {run_id}`.")
+        else:
+            rate = f"may be billing {usd(offer.usd_per_hour)} an hour"
+            tell(f"run {run_id} has a host on {offer.provider} that {rate}. `facejob gc` checks.")

@@ -1,0 +1,103 @@
+"""Docker on this machine. The run's folder is mounted, so recovery needs no container."""
+
+import os
+import re
+import time
+from contextlib import suppress
+from functools import cached_property
+
+from docker import APIClient
+from facejob.base.errors import FacejobError
+from facejob.base.settings import Settings
+from facejob.images.engine import connect_engine
+from facejob.providers.docker.containers import OCCUPIED, container_state, remove_container, start_container
+from facejob.providers.docker.overlays import overlays_for, remove_overlays
+from facejob.providers.host_folder import CONTAINER_FOLDER, HostFolder
+from facejob.providers.local.provider import LocalProvider
+from facejob.providers.protocol import Host, HostRequest
+from facejob.records.launch import Launch
+from facejob.store.retry import ServiceError
+
+_REMOVAL_SECONDS = 30
+_LOOPBACK = r"(//|=)(localhost|127\.[0-9.]+|\[::1\])([:/&]|$)"
+
+
+def network_for(launch: Launch, settings: Settings) -> str | None:
+    """A container reaches a store on the host's loopback only from the host's network."""
+    urls = [access.url for access in (*launch.stores, *launch.input_access.values())]
+    on_loopback = any(re.search(_LOOPBACK, url) for url in (*urls, launch.env.get("HF_ENDPOINT", "")))
+    return settings.docker_network or ("host" if on_loopback else None)
+
+
+class DockerProvider(LocalProvider):
+    name = "docker"
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._settings = settings
+
+    @cached_property
+    def _engine(self) -> APIClient:
+        url = os.environ.get("DOCKER_HOST", "")
+        if url.startswith(("ssh://", "tcp://")) and not re.search(_LOOPBACK, url):
+            raise FacejobError(f"DOCKER_HOST is {url}, another machine. Use --on ssh://USER@HOST for that.")
+        return connect_engine()
+
+    def engine(self) -> APIClient:
+        return self._engine
+
+    def check(self) -> None:
+        super().check()
+        self.engine()
+
+    def folder(self, run_id: str) -> str:
+        return CONTAINER_FOLDER
+
+    def create(self, request: HostRequest) -> str:
+        run_id = request.launch.spec.run_id
+        folder = HostFolder(self.root / run_id)
+        folder.root.mkdir(0o700, parents=True, exist_ok=True)
+        for path in folder.home, folder.tmp:
+            path.mkdir(parents=True, exist_ok=True)
+        folder.tmp.chmod(0o1777)
+        # In a rootless engine, the container's root is this user.
+        rootless = os.getuid() != 0 and "rootless" in str(self._engine.info().get("SecurityOptions"))
+        user = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
+        network = network_for(request.launch, self._settings)
+        if not rootless and (overlays := overlays_for(request, folder)):
+            with suppress(ServiceError):  # Not every engine and file system can. The agent then copies the input.
+                start_container(self._engine, request, folder, user, network, overlays)
+                return run_id
+            self._remove_container(run_id)
+        start_container(self._engine, request, folder, user, network)
+        return run_id
+
+    def _remove_container(self, run_id: str) -> None:
+        """Wait until its name is free and its overlays are unmounted, even if the engine is removing it already."""
+        remove_container(self._engine, run_id)
+        deadline = time.monotonic() + _REMOVAL_SECONDS
+        while container_state(self._engine, run_id) and time.monotonic() < deadline:
+            time.sleep(self.pace)
+
+    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+        host = super().find(run_id)
+        if host and host.state == "running":
+            return host
+        state = container_state(self._engine, run_id)
+        if state in OCCUPIED:
+            return Host(run_id, run_id, "running")
+        return super().find(run_id) or (Host(run_id, run_id, "stopped") if state else None)
+
+    def wake(self, host: Host, request: HostRequest) -> None:
+        remove_container(self._engine, host.run_id)
+        super().wake(host, request)
+
+    def destroy(self, host: Host) -> None:
+        folder = HostFolder(self.root / host.run_id)
+        if folder.overlays.exists():
+            self._remove_container(host.run_id)
+            if not self._agent_lives(host.run_id):
+                remove_overlays(self._engine, folder)
+        else:
+            remove_container(self._engine, host.run_id)
+        super().destroy(host)

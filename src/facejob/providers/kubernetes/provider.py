@@ -1,0 +1,127 @@
+"""A Kubernetes cluster: a Job, a Secret and a volume for each run."""
+
+import json
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from urllib3.exceptions import HTTPError
+
+from facejob.base.errors import FacejobError
+from facejob.base.settings import Settings
+from facejob.providers.host_folder import CONTAINER_FOLDER
+from facejob.providers.kubernetes import objects
+from facejob.providers.protocol import Host, HostRequest, HostState, Provider, host_name, run_id_in
+from facejob.store.protocol import NotFound
+from facejob.store.retry import PassingError, Patience, ServiceError
+
+_BAD_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
+
+
+class _Exists(ServiceError):
+    pass
+
+
+class KubernetesProvider(Provider):
+    name = "kubernetes"
+    restarts = 3
+    has_timer = True
+
+    def __init__(self, settings: Settings) -> None:
+        try:
+            from kubernetes import client, config
+        except ImportError:
+            raise FacejobError("Kubernetes needs its client beside facejob: pip install kubernetes.") from None
+        self._settings, self._patience, self._api_error = settings, Patience(), client.ApiException
+        try:
+            api = config.new_client_from_config()
+            context = config.list_kube_config_contexts()[1]["context"]
+        except config.ConfigException as error:
+            raise FacejobError(f"there is no usable Kubernetes config ({error}). Set KUBECONFIG.") from None
+        self._core, self._batch = client.CoreV1Api(api), client.BatchV1Api(api)
+        self._namespace = settings.kubernetes_namespace or context.get("namespace", "default")
+
+    def _call(self, method: Callable[..., Any], **arguments: Any) -> Any:
+        def attempt() -> Any:
+            try:
+                reply = method(namespace=self._namespace, _preload_content=False, _request_timeout=20, **arguments)
+                return json.loads(reply.data)
+            except HTTPError as error:
+                raise PassingError(f"can't reach the cluster ({type(error).__name__}).") from None
+            except self._api_error as error:
+                said = error.reason
+                with suppress(ValueError, TypeError, KeyError):
+                    said = json.loads(error.body)["message"]
+                kinds = {404: NotFound, 409: _Exists, 429: PassingError}
+                kind = PassingError if error.status >= 500 else kinds.get(error.status, ServiceError)
+                raise kind(f"Kubernetes answered {error.status}: {said}") from None
+
+        return self._patience.call(attempt)
+
+    def _items(self, method: Callable[..., Any], run_id: str | None) -> list[dict[str, Any]]:
+        selector = f"{objects.RUN_LABEL}={run_id}" if run_id else objects.RUN_LABEL
+        return list(self._call(method, label_selector=selector)["items"])
+
+    def folder(self, run_id: str) -> str:
+        return f"{CONTAINER_FOLDER}/run"
+
+    def create(self, request: HostRequest) -> str:
+        claim = objects.volume_claim(request, self._settings.kubernetes_storage_class)
+        job = objects.job(request, host_network=self._settings.docker_network == "host")
+        # Names are fixed, so a request that is sent twice makes nothing twice.
+        for method, body in [
+            (self._core.create_namespaced_persistent_volume_claim, claim),
+            *((self._core.create_namespaced_secret, secret) for secret in objects.secrets(request)),
+            (self._batch.create_namespaced_job, job),
+        ]:
+            with suppress(_Exists):
+                self._call(method, body=body)
+        return host_name(request.launch.spec.run_id)
+
+    def hosts(self) -> list[Host]:
+        claims = self._items(self._core.list_namespaced_persistent_volume_claim, None)
+        run_ids = (run_id_in(claim["metadata"]["name"]) for claim in claims)
+        return [host for run_id in run_ids if run_id and (host := self.find(run_id))]
+
+    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+        def host(state: HostState, detail: str = "") -> Host:
+            return Host(host_name(run_id), run_id, state, detail.strip()[-300:])
+
+        jobs = self._items(self._batch.list_namespaced_job, run_id)
+        pods = self._items(self._core.list_namespaced_pod, run_id)
+        pod = max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default={}).get("status", {})
+        state = (pod.get("containerStatuses") or [{}])[0].get("state", {})
+        conditions = [c for job in jobs for c in job["status"].get("conditions", []) if c["status"] == "True"]
+        if any(pod["status"]["phase"] == "Running" for pod in pods):
+            return host("running")
+        if jobs and not any(condition["type"] in ("Complete", "Failed") for condition in conditions):
+            waiting = state.get("waiting") or (pod.get("conditions") or [{}])[0]
+            detail = waiting.get("message") or waiting.get("reason") or ""
+            return host("failed" if waiting.get("reason") in _BAD_IMAGE else "booting", detail)
+        if not jobs and not self._items(self._core.list_namespaced_persistent_volume_claim, run_id):
+            return None
+        ended = state.get("terminated", {})
+        states: dict[int, HostState] = {objects.EXIT_HELD: "held", objects.EXIT_REFUSED: "failed"}
+        return host(states.get(ended.get("exitCode"), "stopped"), ended.get("message", "").removeprefix("refused "))
+
+    def wake(self, host: Host, request: HostRequest) -> None:
+        self._delete_job(host)
+        while self._items(self._core.list_namespaced_pod, host.run_id):
+            time.sleep(0.2)
+        self.create(request)
+
+    def _delete_job(self, host: Host) -> None:
+        with suppress(NotFound):
+            self._call(self._batch.delete_namespaced_job, name=host.id, propagation_policy="Background")
+        self.forget(host.run_id)
+
+    def destroy(self, host: Host) -> None:
+        self._delete_job(host)
+        with suppress(NotFound):
+            self._call(self._core.delete_namespaced_persistent_volume_claim, name=host.id)
+
+    def forget(self, run_id: str) -> None:
+        for name in host_name(run_id), f"{host_name(run_id)}-pull":
+            with suppress(NotFound):
+                self._call(self._core.delete_namespaced_secret, name=name)

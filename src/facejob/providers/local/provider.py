@@ -1,0 +1,92 @@
+"""This machine: the agent is a detached process."""
+
+import fcntl
+import os
+import re
+import shutil
+from contextlib import suppress
+
+from facejob.base.errors import FacejobError
+from facejob.base.settings import Settings
+from facejob.providers.host_folder import AGENT_LOG, ENDED
+from facejob.providers.local.spawn import start_agent
+from facejob.providers.protocol import Host, HostRequest, Provider
+from facejob.records.base import RUN_ID_PATTERN
+from facejob.store.backends.folder import FolderStore
+from facejob.store.protocol import Store
+
+
+def ended_host(run_id: str, window: Store) -> Host:
+    """The host of a run whose agent is no longer there."""
+    ended = (window.find(ENDED) or b"").decode(errors="replace")
+    if ended.startswith("refused "):
+        return Host(run_id, run_id, "failed", ended.removeprefix("refused "))
+    said = (window.find(AGENT_LOG) or b"").decode(errors="replace").strip().rpartition("\n")[2]
+    return Host(run_id, run_id, "held" if ended == "held" else "stopped", said)
+
+
+class LocalProvider(Provider):
+    name = "local"
+    pace = 0.02
+
+    def __init__(self, settings: Settings) -> None:
+        self.root = settings.home / "hosts"
+
+    def check(self) -> None:
+        self.root.mkdir(0o700, parents=True, exist_ok=True)
+
+    def folder(self, run_id: str) -> str:
+        return str(self.root / run_id)
+
+    def window(self, run_id: str) -> Store:
+        return FolderStore(self.root / run_id, durable=False)
+
+    def create(self, request: HostRequest) -> str:
+        run_id = request.launch.spec.run_id
+        (self.root / run_id).mkdir(0o700, parents=True, exist_ok=True)
+        launch = request.launch.model_copy(update={"folder": str(self.root / run_id)})
+        if (said := start_agent(launch.encode()).strip()) and not self._agent_lives(run_id):
+            raise FacejobError(f"the agent could not start: {said.splitlines()[-1]}")
+        return run_id
+
+    def wake(self, host: Host, request: HostRequest) -> None:
+        LocalProvider.create(self, request)
+
+    def hosts(self) -> list[Host]:
+        names = os.listdir(self.root) if self.root.is_dir() else []
+        return [host for name in names if re.fullmatch(RUN_ID_PATTERN, name) and (host := self.find(name))]
+
+    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+        if (self.root / run_id).is_symlink():  # It leads to a run that goes on from this one.
+            return None
+        if self._agent_lives(run_id):
+            return Host(run_id, run_id, "running")
+        return ended_host(run_id, self.window(run_id)) if (self.root / run_id).is_dir() else None
+
+    def _agent_lives(self, run_id: str) -> bool:
+        """An agent holds a lock on its folder, which no reused process id can fake."""
+        try:
+            descriptor = os.open(self.root / run_id, os.O_RDONLY)
+        except FileNotFoundError:
+            return False
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+        finally:
+            os.close(descriptor)
+        return False
+
+    def destroy(self, host: Host) -> None:
+        """A live agent is left to end by itself, as it does once it has sealed the run."""
+        folder = self.root / host.run_id
+        if self._agent_lives(host.run_id):
+            return
+        shutil.rmtree(folder, ignore_errors=True)
+        if folder.exists():  # The job made folders read-only.
+            for parent, names, _ in os.walk(folder):
+                for path in (os.path.join(parent, name) for name in names):
+                    with suppress(OSError):
+                        if not os.path.islink(path):
+                            os.chmod(path, 0o700)
+            shutil.rmtree(folder, ignore_errors=True)

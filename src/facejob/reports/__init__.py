@@ -1,0 +1,1 @@
+"""Runs side by side, as tables and as a web page."""

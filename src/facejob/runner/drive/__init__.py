@@ -1,0 +1,1 @@
+"""Carrying out what was ordered: starting runs, following them, retries and sweeps."""

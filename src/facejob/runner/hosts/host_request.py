@@ -1,0 +1,167 @@
+"""What a host is given: the way to its stores and inputs, its secrets, and its limits."""
+
+import hashlib
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from facejob.base.errors import FacejobError
+from facejob.base.secrets import find_secret
+from facejob.images import recipe
+from facejob.providers.host_folder import CONTAINER_INPUTS, CONTAINER_STORES
+from facejob.providers.protocol import HostRequest, Mount, Provider
+from facejob.records.hosts import Offer
+from facejob.records.ids import SWEEP_START
+from facejob.records.launch import Access, Bootstrap, Launch
+from facejob.records.spec import Environment, Input
+from facejob.runner.hosts.runtime import Runtime
+from facejob.runner.runs.run import Run
+from facejob.store.backends.s3_credentials import host_credentials, hub_credentials, own_credentials, portable_url
+from facejob.store.layout import AGENT, run_prefix
+from facejob.store.registry import is_folder, open_store
+
+_MOST_NAMED_RUNS = 8
+_SHARED_SETTINGS = (
+    "AWS_EC2_METADATA_DISABLED",
+    "HF_ENDPOINT",
+    "HF_HUB_DISABLE_TELEMETRY",
+    "HF_HUB_DISABLE_XET",
+    "HF_HUB_DOWNLOAD_TIMEOUT",
+    "HF_HUB_ETAG_TIMEOUT",
+)
+
+
+@dataclass
+class Handover:
+    run: Run
+    provider: Provider
+    runtime: Runtime
+    recovering: bool = False
+    typed_inputs: Mapping[str, str] = field(default_factory=dict)
+    """A signed URL is only here, not in the spec."""
+    _mounts: list[Mount] = field(default_factory=list)
+
+    @property
+    def _on_this_machine(self) -> bool:
+        """A local agent also recovers a container's folder."""
+        return self.provider.name == "local" or (self.provider.name == "docker" and self.recovering)
+
+    @property
+    def _seconds(self) -> float:
+        spec = self.run.spec
+        return self.run.client.boot_limit + (3600 if self.recovering else spec.timeout or 0) + spec.reserved_seconds
+
+    def request(
+        self, offer: Offer, store_urls: Sequence[str], *, spent: float = 0, lane: str | None = None
+    ) -> HostRequest:
+        run, spec, runtime = self.run, self.run.spec, self.runtime
+        launch = Launch(
+            # The host has no use for the requirements, and a lock file is long.
+            spec=spec.model_copy(update={"environment": Environment()}),
+            folder=self.provider.folder(run.id),
+            stores=[self._store_access(url, number) for number, url in enumerate(store_urls)],
+            secrets={name: value for name in spec.secrets if (value := find_secret(name)) is not None},
+            env={name: os.environ[name] for name in _SHARED_SETTINGS if name in os.environ},
+            code=runtime.code,
+            python=runtime.python,
+            controls=self.provider.controls(),
+            recovering=self.recovering,
+        )
+        if not self.recovering:
+            if missing := [name for name in spec.secrets if name not in launch.secrets]:
+                raise FacejobError(f"the secret {missing[0]} is not set.")
+            launch.input_access = {i.name: self._input_access(i) for i in spec.inputs if i.kind != "stored"}
+            launch.restarts = self.provider.restarts
+        if runtime.bootstraps:
+            self._add_bootstrap(launch, store_urls[0])
+        if self.provider.rented and not self.recovering:
+            launch.boot_started_at, launch.boot_limit = time.time(), run.client.boot_limit
+            if spec.max_cost and offer.usd_per_hour:
+                launch.budget_seconds = (spec.max_cost - spent) / offer.usd_per_hour * 3600
+        has_timer = self.provider.has_timer and spec.timeout
+        return HostRequest(
+            launch,
+            offer,
+            image=runtime.image or "",
+            command=recipe.bootstrap_command() if runtime.bootstraps else recipe.AGENT_COMMAND,
+            mounts=self._mounts,
+            cuda=spec.environment.cuda,
+            login=runtime.login,
+            lifetime=self._lifetime(launch) if has_timer else None,
+            lane=lane,
+        )
+
+    def _lifetime(self, launch: Launch) -> float:
+        """On Hugging Face it is also what ends a host that can't save, so it stays within the quote."""
+        if self.provider.rented:
+            return min(self._seconds, launch.budget_seconds or self._seconds)
+        return 2 * self._seconds
+
+    def _store_access(self, url: str, number: int) -> Access:
+        run, own = self.run, run_prefix(self.run.id)
+        if self._on_this_machine:
+            return Access(url=url)
+        store = run.client.store(url)
+        if is_folder(url) or url.startswith("ssh://"):
+            # The job can read the store, but can write only its own run.
+            root, inside = str(getattr(store, "root")), f"{CONTAINER_STORES}/{number}"  # noqa: B009
+            self._mounts += [Mount(root, inside), Mount(f"{root}/{own}", f"{inside}/{own}", writable=True)]
+            return Access(url=inside)
+        if not self.provider.rented:
+            return Access(url=portable_url(store), credentials=own_credentials(store))
+        reads = _grouped(run.spec.read_prefixes) if number == 0 and not self.recovering else []
+        credentials = host_credentials(store, run.client.settings, writes=own, reads=reads, seconds=self._seconds)
+        access = Access(url=portable_url(store), credentials=credentials)
+        open_store(access.url, credentials).probe(own)
+        return access
+
+    def _input_access(self, given: Input) -> Access:
+        if given.kind == "https":
+            return Access(url=self.typed_inputs.get(given.name, given.source).partition("#")[0])
+        if given.kind == "hf":
+            return Access(url=given.source, credentials=hub_credentials(trusted=not self.provider.rented))
+        if self._on_this_machine:
+            return Access(url=given.source)
+        if given.kind == "local":
+            inside = f"{CONTAINER_INPUTS}/{given.name}/{Path(given.source).name}"
+            self._mounts.append(Mount(str(Path(given.source).resolve()), inside, input_name=given.name))
+            return Access(url=inside)
+        store = self.run.client.store(given.source)
+        if not self.provider.rented:
+            return Access(url=portable_url(store), credentials=own_credentials(store))
+        location, _, query = given.source.removeprefix("s3://").partition("?")
+        bucket, _, key = location.strip("/").partition("/")
+        whole_bucket = self.run.client.store(f"s3://{bucket}?{query}")
+        granted = host_credentials(
+            whole_bucket, self.run.client.settings, writes=None, reads=[key], seconds=self._seconds
+        )
+        return Access(url=portable_url(store), credentials=granted)
+
+    def _add_bootstrap(self, launch: Launch, url: str) -> None:
+        spec, key, agent = self.run.spec, run_prefix(self.run.id) + AGENT, recipe.agent_zip()
+        self.run.client.store(url).put(key, agent)
+        # Signed with the host's own credentials, since the Hub's link carries the token itself.
+        link, headers = open_store(launch.stores[0].url, launch.stores[0].credentials).link(key)
+        script = recipe.agent_packages_script() + recipe.agent_source_script()
+        launch.bootstrap = Bootstrap(url=link, headers=headers, sha256=hashlib.sha256(agent).hexdigest(), script=script)
+        cpu_wheels = not spec.gpu and not spec.environment.base_image
+        launch.install = (
+            None if self.recovering else recipe.dependencies_script(spec.environment, cpu_wheels=cpu_wheels)
+        )
+
+
+def longest_timeout(request: HostRequest, boot_limit: float) -> float | None:
+    """How far `runs extend` can go before the credentials or the provider's timer cut the saving short."""
+    expiries = [access.credentials.expires_at for access in request.launch.stores if access.credentials]
+    limits = [*(expiry - time.time() for expiry in expiries if expiry), *filter(None, [request.lifetime])]
+    return min(limits) - boot_limit - request.launch.spec.reserved_seconds if limits else None
+
+
+def _grouped(prefixes: list[str]) -> list[str]:
+    """A sweep's runs are too many to name in a policy, but their ids share a start."""
+    runs = [prefix for prefix in prefixes if prefix.startswith("runs/")]
+    starts = [prefix[: len("runs/") + SWEEP_START] for prefix in runs]
+    shared = {start for start in starts if starts.count(start) > _MOST_NAMED_RUNS}
+    return sorted(shared | {prefix for prefix in prefixes if not prefix.startswith(tuple(shared))})

@@ -1,0 +1,91 @@
+"""Starting a new agent on a held run's disk, with fresh credentials."""
+
+import time
+
+from facejob.base.errors import HeldError
+from facejob.images import recipe
+from facejob.providers.registry import KEYS, PULL_IMAGES
+from facejob.records.hosts import Offer
+from facejob.records.progress import Heartbeat
+from facejob.records.spec import Spec
+from facejob.runner.hosts.host_request import Handover
+from facejob.runner.hosts.runtime import Runtime, pull_login
+from facejob.runner.runs.run import Run
+from facejob.store.layout import Records, index_key
+from facejob.store.registry import is_folder
+from facejob.store.retry import ServiceError
+
+
+def wake(run: Run, destination: str | None) -> None:
+    """Returns once the new agent runs. The store is checked first, so that no host is woken in vain."""
+    client, provider = run.client, run.provider
+    if not provider:
+        where = f"set {KEYS[run.provider_name]}" if run.rented else "run this on the machine that started it"
+        raise HeldError(f"the host of run {run.id} can't be reached from here: {where}.")
+    with client.ledger.working_on(run.id):
+        run.reload()
+        host = run.find_host()
+        if not host or host.state in ("running", "booting"):
+            if host and destination and run.rented:
+                raise HeldError(f"the host of run {run.id} still runs, and can't be given another store now.")
+            return
+        urls = _usable_stores(run, destination)
+        spec = run.spec
+        bootstraps = provider.name in PULL_IMAGES and not _has_agent(run)
+        runtime = Runtime(spec.image, bootstraps=bootstraps, login=pull_login(spec.image or ""))
+        offer = run.attempt.offer if run.attempt else Offer(provider=provider.name)
+        request = Handover(run, provider, runtime, recovering=True).request(offer, urls)
+        request.launch.spec.hold = min(spec.hold, 60)
+        client.observer.step("waking the host")
+        run.hosts.teardown = "pending"
+        if run.attempt and run.rented:
+            run.attempt.woken_at = time.time()
+        run.save(share=False)
+        provider.wake(host, request)
+        deadline = time.monotonic() + client.boot_limit
+        while run.rented and time.monotonic() < deadline:
+            found = run.find_host()
+            if not found or found.state == "running":
+                return
+            if found.state == "held" and run.attempt and time.time() - (run.attempt.woken_at or 0) > 6 * provider.pace:
+                return
+            time.sleep(provider.pace)
+        if run.rented:
+            provider.park(host)
+
+
+def _has_agent(run: Run) -> bool:
+    """Whether the host's image has the agent in it."""
+    return run.spec.image != (run.spec.environment.base_image or recipe.DEFAULT_BASE)
+
+
+def _usable_stores(run: Run, destination: str | None) -> list[str]:
+    spec, failures = run.spec, []
+    is_remote = run.provider_name not in ("local", "docker")
+    if is_remote and destination and destination != spec.store and is_folder(destination):
+        raise HeldError("a remote host can't reach a folder on this machine. Give an s3:// or hf:// store.")
+    urls = [destination] if destination else run.store_urls
+    for url in urls:
+        records = run.records(run.entry.staging_store or url if url == spec.store else url)
+        try:
+            with records.store.patience.only(5):
+                _prepare_store(records, spec)
+        except ServiceError as error:
+            failures.append(str(error))
+            continue
+        if url not in run.store_urls:
+            run.hosts.recovered_to.append(url)
+        return [records.store.url]
+    raise HeldError(
+        f"{' '.join(failures)} The outputs are still held. Try again later, or give another store: "
+        f"`facejob recover {run.id} --to URL`."
+    )
+
+
+def _prepare_store(records: Records, spec: Spec) -> None:
+    records.store.probe(records.prefix)
+    records.write(spec)
+    records.store.put(index_key(spec), b"")
+    # The last agent's word that the run is held would be taken for the new one's.
+    if (heartbeat := records.read(Heartbeat)) and heartbeat.status == "held":
+        records.write(heartbeat.model_copy(update={"status": "saving", "detail": ""}))

@@ -1,0 +1,104 @@
+"""What a run's job will run in: a local Python, a built image, or a base image that sets itself up."""
+
+from dataclasses import dataclass, field
+
+from facejob.base.errors import FacejobError
+from facejob.base.secrets import find_secret
+from facejob.images import recipe
+from facejob.images.bundle import Bundle
+from facejob.providers.protocol import RegistryLogin
+from facejob.providers.registry import KEYS, PULL_IMAGES
+from facejob.records.spec import Spec
+from facejob.runner.client import Client
+
+PULL_USER, PULL_TOKEN = "FACEJOB_REGISTRY_USER", "FACEJOB_REGISTRY_TOKEN"
+_RENTED_PLATFORM = "linux/amd64"
+
+
+@dataclass(frozen=True)
+class Runtime:
+    image: str | None = None
+    digest: str | None = None
+    python: str = "python3"
+    code: str | None = None
+    """Where the host finds the code's tar, if not in the store."""
+    bootstraps: bool = False
+    login: RegistryLogin | None = field(default=None, repr=False)
+
+
+def describe_runtime(client: Client, spec: Spec) -> str:
+    base = spec.environment.dockerfile or spec.environment.base_image or recipe.DEFAULT_BASE
+    if spec.provider == "local":
+        return "none: a Python on this machine"
+    if spec.provider not in PULL_IMAGES:
+        return f"built on {base}"
+    if client.settings.registry:
+        return f"built on {base}, pushed to {client.settings.registry} without the code"
+    return f"{base}; the host installs the rest"
+
+
+def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
+    settings, environment, show = client.settings, spec.environment, client.observer.step
+    if spec.provider == "local":
+        from facejob.images.local_python import python_for
+
+        return Runtime(python=settings.python or python_for(environment, client.cache, show), code=str(code.path))
+    remote = spec.provider in PULL_IMAGES
+    if remote and not settings.registry:
+        if environment.dockerfile:
+            raise FacejobError("a job with its own Dockerfile needs a registry. Set FACEJOB_REGISTRY.")
+        base = environment.base_image or recipe.DEFAULT_BASE
+        return Runtime(
+            base,
+            base.partition("@")[2] or None,
+            bootstraps=True,
+            login=pull_login(base) if environment.base_image else None,
+        )
+
+    from facejob.images.build import Builder
+    from facejob.images.engine import connect_engine
+
+    engine = client.provider(spec.provider).engine() if not remote else connect_engine()
+    assert engine
+    builder = Builder(engine, settings.docker_network, show, _RENTED_PLATFORM if spec.provider in KEYS else None)
+    image = builder.runtime(environment, code, gpu=bool(spec.gpu))
+    if not remote:
+        image = builder.with_code(image, spec.job, code)
+        return Runtime(image.tag, image.id, code=recipe.CODE_IN_IMAGE)
+
+    from facejob.images.push import anyone_can_pull, push
+
+    assert settings.registry
+    repository = repository_of(settings.registry)
+    login = pull_login(repository)
+    # The code goes through the store, so only a Dockerfile can have put any into the image.
+    is_public = anyone_can_pull(engine, repository)
+    if environment.dockerfile and is_public:
+        raise FacejobError(f"anyone can pull from {repository}, and your Dockerfile may copy code. Make it private.")
+    on_the_hub = repository.partition("/")[0].endswith(("hf.co", "huggingface.co"))
+    if not is_public and not login and spec.provider in ("runpod", "vast"):
+        raise FacejobError(f"{repository} is private. Set {PULL_USER} and {PULL_TOKEN} to a token that can only pull.")
+    if not is_public and spec.provider == "hf" and not on_the_hub:
+        raise FacejobError("Hugging Face Jobs can't log in to a registry. Use a public one, or unset FACEJOB_REGISTRY.")
+    reference = push(engine, image, repository, show)
+    return Runtime(reference, reference.partition("@")[2], login=login)
+
+
+def repository_of(registry: str) -> str:
+    """A bare server gets the repository `facejob`."""
+    name = registry.partition("://")[2] or registry
+    return name.rstrip("/") if "/" in name.rstrip("/") else f"{name.rstrip('/')}/facejob"
+
+
+def pull_login(image: str) -> RegistryLogin | None:
+    user, token = find_secret(PULL_USER), find_secret(PULL_TOKEN)
+    return (
+        RegistryLogin(image.partition("/")[0] if _names_server(image) else "docker.io", user, token)
+        if user and token
+        else None
+    )
+
+
+def _names_server(image: str) -> bool:
+    first, slash, _ = image.partition("/")
+    return bool(slash) and (first == "localhost" or "." in first or ":" in first)

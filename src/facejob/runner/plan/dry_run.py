@@ -1,0 +1,23 @@
+"""`--dry-run`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from facejob.runner.client import Client
+from facejob.runner.plan.plan import Plan, make_plan
+from facejob.runner.plan.renting import add_quote, narrow_providers
+from facejob.runner.plan.request import RunRequest
+
+
+def plan_only(client: Client, request: RunRequest, cells: list[Mapping[str, Any]] | None = None) -> Plan:
+    plan = make_plan(client, request, cells)
+    for given in plan.spec.inputs:
+        if given.kind == "local":
+            from facejob.inputs.local_tree import scan
+
+            given.size = scan(Path(given.source)).size
+    if plan.rented:
+        narrow_providers(plan)
+        add_quote(client, plan, dry_run=True)
+    return plan

@@ -1,0 +1,252 @@
+"""From a request to a checked plan. Planning builds, uploads and rents nothing."""
+
+import math
+import shlex
+import subprocess
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from facejob.base.errors import FacejobError
+from facejob.base.globs import Globs
+from facejob.base.secrets import check_variable_name, find_secret
+from facejob.base.settings import project_file
+from facejob.base.text import nearest, readable_name, some
+from facejob.base.units import GIB, parse_duration
+from facejob.images.selection import Selection
+from facejob.inputs.registry import parse_input, readable_path
+from facejob.jobs import builtin_names
+from facejob.metrics.gates import Gate
+from facejob.providers.gpus import GpuRequest
+from facejob.providers.registry import KEYS, PULL_IMAGES, check_name
+from facejob.records.ids import new_run_id
+from facejob.records.outside import portable_output, stored_globs
+from facejob.records.spec import Code, Environment, Input, Spec
+from facejob.runner.client import Client
+from facejob.runner.plan.job import Job, Variant
+from facejob.runner.plan.project import project_jobs
+from facejob.runner.plan.quote import Quote
+from facejob.runner.plan.request import RunRequest
+from facejob.store.registry import is_folder
+
+WORKING_DISK_GB = 20
+
+
+@dataclass
+class Plan:
+    request: RunRequest
+    job: Job
+    selection: Selection
+    spec: Spec
+    """For the first variant. Digests are added when the run is prepared."""
+    variants: list[Variant]
+    typed_inputs: dict[str, str]
+    providers: list[str]
+    quote: Quote | None = None
+    runs: int = 1
+    total_limit: float | None = None
+    """A sweep's --max-cost."""
+    left_to_set_up: list[str] = field(default_factory=list)
+    """A real run stops at these. A dry run lists them."""
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def rented(self) -> bool:
+        return self.spec.provider in KEYS
+
+
+def resolve_job(request: RunRequest) -> Job:
+    from facejob.runner.plan.scripts import project_job, script_job
+
+    path = project_file()
+    declared = project_jobs(path) if path else {}
+    if path and request.job in declared:
+        return project_job(request.job, declared[request.job], path.parent, request)
+    if request.job in builtin_names():
+        from facejob.runner.plan.builtin import builtin
+
+        return builtin(request)
+    if request.job.partition("::")[0].endswith(".py"):
+        return script_job(request)
+    known = nearest(request.job, [*declared, *builtin_names()])
+    raise FacejobError(f"there is no job {request.job}. {known} A script is given as its path: train.py.")
+
+
+def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]] | None = None) -> Plan:
+    job = resolve_job(request)
+    declared = job.declared
+    typed_inputs = {**declared.inputs, **request.inputs}
+    inputs = [
+        parse_input(name, source, Path.cwd() if name in request.inputs else job.root or Path.cwd())
+        for name, source in typed_inputs.items()
+    ]
+    readable = {given.name: readable_path(given) for given in inputs}
+    variants = [job.variant({**request.params, **cell}, readable) for cell in cells or [{}]]
+    gpu = request.gpu or declared.gpu
+    provider = check_name(request.on or client.settings.on or ("runpod" if gpu else "local"))
+    chooses = bool(gpu) and not (request.on or client.settings.on)
+    if provider in KEYS:
+        gpu = gpu or "cheap"
+    elif not request.gpu and provider in ("local", "docker"):
+        gpu = None  # A job's GPU is what to rent. This machine has what it has.
+    if gpu:
+        GpuRequest.parse(gpu)
+    timeout = request.timeout or declared.timeout or (job.rented_timeout if provider in KEYS else None)
+    local = [Path(given.source) for given in inputs if given.kind == "local"]
+    selection = job.select([*local, *request.not_code, *not_code(client)])
+    _make_room_for(inputs, selection)
+    spec = Spec(
+        run_id=new_run_id(),
+        created_at=time.time(),
+        job=job.name,
+        command=[],
+        env={**{name: str(value) for name, value in declared.env.items()}, **request.env},
+        secrets=list(dict.fromkeys([*declared.secrets, *request.secrets])),
+        inputs=inputs,
+        exclude=[portable_output(glob) for glob in (*declared.exclude, *request.exclude)],
+        checkpoints=_stored_globs([*declared.checkpoints, *request.checkpoints], inputs),
+        resume_args=_words(declared.resume_args if request.resume_args is None else request.resume_args),
+        code=Code(sha256="0" * 64, files=len(selection.files), size=selection.size),
+        environment=environment_of(client, job),
+        python_path=list(job.python_path),
+        provider=provider,
+        gpu=gpu,
+        disk_gb=request.disk or declared.disk,
+        memory_gb=request.memory or declared.memory,
+        store=client.store_url,
+        fallback_store=client.fallback_url,
+        timeout=parse_duration(timeout, "the timeout") if timeout else None,
+        grace=parse_duration(request.grace, "--grace"),
+        hold=parse_duration(request.hold, "--hold"),
+        max_cost=_checked_cost(request.max_cost),
+        accept_loss=request.accept_loss,
+        retries=request.retries,
+        gates=[str(Gate.parse(gate)) for gate in request.gates],
+        job_gates=[str(Gate.parse(gate)) for gate in declared.gate],
+        published=declared.publish_files,
+        publish=request.publish,
+    )
+    plan = Plan(request, job, selection, spec, variants, typed_inputs, list(KEYS) if chooses else [provider])
+    plan.spec = spec_of(plan, variants[0])
+    _check(plan)
+    return plan
+
+
+def not_code(client: Client) -> list[Path]:
+    stores = [Path(url).resolve() for url in (client.store_url, client.fallback_url) if url and is_folder(url)]
+    return [*stores, client.settings.home]
+
+
+def environment_of(client: Client, job: Job) -> Environment:
+    return job.environment.model_copy(update={"base_image": job.environment.base_image or client.settings.base_image})
+
+
+def spec_of(plan: Plan, variant: Variant) -> Spec:
+    outputs = _stored_globs([*variant.outputs, *plan.job.declared.outputs, *plan.request.outputs], plan.spec.inputs)
+    changes = {
+        "command": variant.command,
+        "params": variant.params,
+        "sample": variant.sample,
+        "outputs": outputs,
+    }
+    return plan.spec.model_copy(update=changes)
+
+
+def _stored_globs(typed: Sequence[str], inputs: Sequence[Input]) -> list[str]:
+    names = [given.name for given in inputs]
+    return list(dict.fromkeys(stored_globs(portable_output(glob), names) for glob in typed))
+
+
+def _words(arguments: str | Sequence[str]) -> list[str]:
+    try:
+        return shlex.split(arguments) if isinstance(arguments, str) else [str(word) for word in arguments]
+    except ValueError as error:
+        raise FacejobError(f"can't read the resume arguments {arguments!r}: {error}.") from None
+
+
+def _checked_cost(amount: float | None) -> float | None:
+    if amount is not None and not 0 < amount < math.inf:
+        raise FacejobError(f"--max-cost is {amount}. Give an amount of dollars above 0.")
+    return amount
+
+
+def _make_room_for(inputs: list[Input], selection: Selection) -> None:
+    """An input takes the place of a folder such as `data/`, unless that holds code."""
+    names = {given.name for given in inputs}
+    if len({name.upper().replace("-", "_") for name in names}) < len(names):
+        raise FacejobError(f"two of the inputs {some(sorted(names))} would have the same variable. Rename one.")
+    replaced = [file for file in selection.files if file.name.partition("/")[0] in names] if names else []
+    if code := next((file.name for file in replaced if file.name.endswith(".py")), None):
+        raise FacejobError(f"the input {code.partition('/')[0]} would hide {code}. Give the input another name.")
+    if replaced:
+        selection.files = sorted(set(selection.files) - set(replaced))
+        selection.size -= sum(file.size for file in replaced)
+
+
+def _check(plan: Plan) -> None:
+    spec = plan.spec
+    if spec.timeout == 0:
+        raise FacejobError("a timeout of 0 would stop the job at once. Give one such as 30m.")
+    if spec.retries < 0 or any(size is not None and size <= 0 for size in (plan.request.disk, plan.request.memory)):
+        raise FacejobError("--retries can't be negative, and --disk and --memory must be above 0.")
+    if spec.fallback_store == spec.store:
+        raise FacejobError("the fallback store is the store itself. Give another, or none.")
+    for name in (*spec.env, *spec.secrets):
+        check_variable_name(name)
+    for text in (
+        *spec.command,
+        *spec.resume_args,
+        *spec.env.values(),
+        *spec.outputs,
+        *spec.exclude,
+        *spec.checkpoints,
+        str(plan.request.params),
+    ):
+        if readable_name(text) != text or "\0" in text:
+            raise FacejobError(f"{readable_name(text)!r} is not valid text.")
+    excluded = Globs(spec.exclude, anywhere=True)
+    for output in spec.outputs:
+        if output.removeprefix("./") in excluded:
+            raise FacejobError(f"{output} is both required and excluded.")
+    if spec.memory_gb and spec.provider not in ("docker", "kubernetes") and not spec.provider.startswith("ssh:"):
+        raise FacejobError("--memory limits a container: it needs --on docker, ssh:// or kubernetes.")
+    if spec.provider == "local" and (spec.environment.apt or spec.environment.dockerfile):
+        plan.notes.append("apt packages and Dockerfiles apply to containers, so --on local goes without them.")
+    if links := plan.selection.links_left_out:
+        plan.notes.append(f"links that lead out of the code are not shipped: {some(links)}. Pass data with --input.")
+    for name in spec.secrets:
+        if find_secret(name) is None:
+            plan.left_to_set_up.append(f"the secret {name} is not set. Export it, or run `facejob secrets set {name}`.")
+    if spec.provider in PULL_IMAGES and any(map(is_folder, filter(None, (spec.store, spec.fallback_store)))):
+        plan.left_to_set_up.append(
+            "a remote host can't reach a folder on this machine. Give --store s3://BUCKET/PREFIX or "
+            "hf://buckets/OWNER/NAME, or run `facejob setup`."
+        )
+    if spec.provider.startswith("ssh:") and spec.fallback_store and is_folder(spec.fallback_store):
+        raise FacejobError("an SSH host can't fall back on a folder here. Its own disk holds the outputs.")
+    if spec.publish:
+        from facejob.runner.publish.publish import check_intent
+
+        check_intent(spec.publish, gated=bool(spec.gates or spec.job_gates), no_gate=plan.request.no_gate)
+
+
+def disk_for(spec: Spec, inherited_bytes: int = 0) -> int:
+    """Inputs may be unpacked and cached. The image's own space is added by each provider."""
+    needed = 3 * (sum(given.size for given in spec.inputs) + inherited_bytes) / GIB
+    if spec.disk_gb and spec.disk_gb < needed / 3:
+        raise FacejobError(f"--disk {spec.disk_gb} is less than the inputs alone. Give at least {math.ceil(needed)}.")
+    return spec.disk_gb or WORKING_DISK_GB + math.ceil(needed)
+
+
+def git_state(root: Path | None) -> dict[str, Any]:
+    if root and any((folder / ".git").exists() for folder in (root, *root.parents)):
+        with suppress(OSError, subprocess.SubprocessError):
+            command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--", "."]
+            lines = subprocess.run(command, cwd=root, capture_output=True, check=True, timeout=30).stdout.splitlines()
+            commit = lines[0].split()[-1].decode()
+            dirty = any(not line.startswith(b"#") for line in lines)
+            return {"git_commit": None if commit == "(initial)" else commit, "git_dirty": dirty}
+    return {}

@@ -1,0 +1,65 @@
+"""The jobs in facejob.toml."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, PositiveFloat, PositiveInt, ValidationError
+
+from facejob.base.errors import FacejobError
+from facejob.base.settings import read_toml
+from facejob.base.text import nearest
+from facejob.records.base import Model
+
+Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+
+
+class ProjectJob(Model):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    command: str | list[str] | None = None
+    script: str | None = None
+    description: str = ""
+    params: dict[str, Any] = {}
+    requirements: Texts | None = None
+    apt: Texts = []
+    base_image: str | None = None
+    dockerfile: str | None = None
+    inputs: dict[str, str] = {}
+    outputs: Texts = []
+    exclude: Texts = []
+    checkpoints: Texts = []
+    resume_args: str | list[str] = []
+    env: dict[str, str | int | float] = {}
+    secrets: Texts = []
+    gpu: str | None = None
+    disk: PositiveInt | None = None
+    memory: PositiveFloat | None = None
+    timeout: str | None = None
+    gate: Texts = []
+    publish_files: Texts = []
+
+
+def project_jobs(path: Path) -> dict[str, ProjectJob]:
+    tables = read_toml(path).get("jobs", {})
+    if not isinstance(tables, dict) or not all(isinstance(table, dict) for table in tables.values()):
+        raise FacejobError(f"in {path}, each job must be a table of its own: [jobs.NAME].")
+    return {name: _job(table, f"in {path}, jobs.{name}") for name, table in tables.items()}
+
+
+def _job(table: dict[str, Any], where: str) -> ProjectJob:
+    if unknown := [key for key in table if key not in ProjectJob.model_fields]:
+        raise FacejobError(f"{where} has the unknown key {unknown[0]}. {nearest(unknown[0], ProjectJob.model_fields)}")
+    try:
+        job = ProjectJob.model_validate(table)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        key, wanted = problem["loc"][0], problem["msg"].replace("Input should", "should")
+        raise FacejobError(f"{where}.{key} {wanted}, not {table[str(key)]!r}.") from None
+    if bool(job.command) == bool(job.script):
+        raise FacejobError(f"{where} needs either command or script.")
+    if job.base_image and job.dockerfile:
+        raise FacejobError(f"{where} has both base_image and dockerfile. Keep one.")
+    if bad := [name for name in job.apt if not re.fullmatch(r"[a-z0-9][\w.+:=~-]*", name)]:
+        raise FacejobError(f"{where}.apt has {bad[0]!r}, which is not one package's name.")
+    return job

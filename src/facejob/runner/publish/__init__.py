@@ -1,0 +1,1 @@
+"""Sending a run's model to the Hugging Face Hub."""

@@ -1,0 +1,1 @@
+"""Looking at runs, which changes nothing: snapshot, status, receipt, logs and files."""

@@ -1,0 +1,27 @@
+"""`runs list`."""
+
+from facejob.base.errors import FacejobError
+from facejob.base.parallel import in_order
+from facejob.records.receipt import Receipt
+from facejob.runner.client import Client
+from facejob.runner.runs.lookup import open_run, recent_ids, same_store
+from facejob.runner.runs.receipt import make_receipt
+from facejob.runner.runs.status import observe
+
+
+def list_runs(client: Client, limit: int) -> list[Receipt]:
+    """The newest runs, and any older one whose host is still there."""
+
+    def summary(run_id: str) -> Receipt | None:
+        try:
+            if run := open_run(client, run_id):
+                run.patience = 3
+                return make_receipt(run, observe(run), with_artifacts=False)
+        except FacejobError as error:
+            client.observer.note(f"run {run_id}: {error}")
+        return None
+
+    unfinished = (entry.spec for entry in client.ledger.open_entries())
+    wanted = (s for s in unfinished if not client.settings.store_was_given or same_store(s.store, client.store_url))
+    ids = dict.fromkeys([*recent_ids(client, limit), *(spec.run_id for spec in wanted)])
+    return [receipt for receipt in in_order(summary, ids, 20) if receipt]

@@ -1,0 +1,205 @@
+"""From what the user typed to runs."""
+
+import heapq
+import os
+import re
+from bisect import bisect
+from collections.abc import Iterator
+from itertools import groupby, islice
+from urllib.parse import parse_qsl
+
+from facejob.base.errors import FacejobError
+from facejob.base.parallel import in_order
+from facejob.base.text import some
+from facejob.records.hosts import Hosts
+from facejob.records.ids import first_id_of_cell, next_run_id
+from facejob.records.spec import Spec
+from facejob.records.sweep import Sweep
+from facejob.runner.client import Client, within
+from facejob.runner.ledger import Entry
+from facejob.runner.runs.run import Run
+from facejob.store.layout import newest_first, run_ids_starting, run_records, sweep_records
+from facejob.store.registry import is_folder, normalize_url
+from facejob.store.retry import ServiceError
+
+_PATIENCE = 5
+_PAGE = 100
+
+
+def find_run(client: Client, typed: str, *, deleting: bool = False) -> Run:
+    """By id, by the start of one, or `last`. With `deleting`, a name that may mean another run is refused."""
+    start = typed.strip().lower()
+    if start == "last":
+        run = _last_run(client, deleting=deleting)
+    elif not re.fullmatch("[a-z2-7]{1,10}", start):
+        run = None
+    elif len(start) == 10:
+        run = open_run(client, start)
+    else:
+        run = _run_starting(client, start, deleting=deleting)
+    if not run:
+        raise FacejobError(f"there is no run {typed} in {client.store_url}. See `facejob runs list`, or give --store.")
+    return run
+
+
+def _run_starting(client: Client, start: str, *, deleting: bool) -> Run | None:
+    ids = [name[-10:] for name in client.ledger.newest_first() if name[-10:].startswith(start)]
+    try:
+        stored = within(_PATIENCE, client.store_url, lambda: [*islice(run_ids_starting(client.store(), start), 6)])
+        ids = sorted({*ids, *stored})
+    except ServiceError as error:
+        if not ids:
+            raise
+        if deleting:
+            raise ServiceError(
+                f"{error} Without the store, {start} may be another run than {some(ids)}. Give the whole id."
+            ) from None
+    if len(ids) > 1:
+        raise FacejobError(f"several runs start with {start}: {some(ids)}. Type more of the id.")
+    return open_run(client, ids[0], only_here=deleting and client.settings.store_was_given) if ids else None
+
+
+def _last_run(client: Client, *, deleting: bool) -> Run | None:
+    """The newest run that this machine started in the store in use, or else the store's newest."""
+    started, url = client.ledger.newest_first(), client.store_url
+    try:
+        own, newest = _newest_stored(client, started)
+    except ServiceError as error:
+        known = _first_here(client, started)
+        advice = f"Give an id: the newest run that you started there is {known}." if known else "Try again."
+        raise ServiceError(f"{error} Without the store, `last` is not known. {advice}") from None
+    name = own or newest
+    latest = client.ledger.read(started[0][-10:]) if started and started[0] != name else None
+    elsewhere = ""
+    if latest and not _is_here(client, latest):
+        elsewhere = f"Your newest run, {latest.spec.run_id}, is in {latest.spec.store}"
+    if not name:
+        if elsewhere:
+            raise FacejobError(f"there is no run last in {url}. {elsewhere}: give its id, or that store with --store.")
+        return None
+    run_id = name[-10:]
+    if deleting and not own:
+        raise FacejobError(f"no run in {url} was started on this machine. To delete its newest, give the id {run_id}.")
+    # Whoever repeats an interrupted `runs rm last` doesn't mean the run before.
+    if deleting and (gone := _first_here(client, started[: started.index(name)])):
+        raise FacejobError(
+            f"your newest run, {gone}, is no longer in {url}. Give an id: that one, or {run_id} for the one before."
+        )
+    if elsewhere and not client.settings.store_was_given:
+        client.observer.note(f"`last` is {run_id} in {url}. {elsewhere}.")
+    return open_run(client, run_id, only_here=True)
+
+
+def _newest_stored(client: Client, started: list[str]) -> tuple[str | None, str | None]:
+    """Of the store's index: the newest name that is among `started`, and the newest of all.
+
+    The index knows what other machines have removed, and is the same however the store's URL is spelled.
+    """
+    index = within(_PATIENCE, client.store_url, lambda: newest_first(client.store()))
+    ours, newest = set(started), None
+    while page := within(_PATIENCE, client.store_url, lambda: list(islice(index, _PAGE))):
+        newest = newest or page[0]
+        if own := next((name for name in page if name in ours), None):
+            return own, newest
+        older = started[bisect(started, page[-1]) :]
+        # A large store is read on only for a user who has been there.
+        if len(page) < _PAGE or not older or (newest == page[0] and not _first_here(client, older)):
+            break
+    return None, newest
+
+
+def _first_here(client: Client, names: list[str]) -> str | None:
+    """The id of the first of the ledger's runs that used the store in use, under any profile."""
+    entries, here = (client.ledger.read(name[-10:]) for name in names), _place(client.store_url)[0]
+    return next((e.spec.run_id for e in entries if e and any(_place(url)[0] == here for url in _urls(e))), None)
+
+
+def _urls(entry: Entry) -> list[str]:
+    return [
+        normalize_url(url) for url in (entry.spec.store, entry.spec.fallback_store, *entry.hosts.recovered_to) if url
+    ]
+
+
+def _is_here(client: Client, entry: Entry) -> bool:
+    return any(same_store(url, client.store_url) for url in _urls(entry))
+
+
+def same_store(one: str, other: str) -> bool:
+    return one == other or _place(one) == _place(other)
+
+
+def _place(url: str) -> tuple[str, str]:
+    """Where a store is, without what only says how to ask it; and its profile, which may name another service."""
+    if is_folder(url):
+        return os.path.realpath(url), ""
+    location, _, query = url.replace("hf://buckets/", "hf://").partition("?")
+    options = dict(parse_qsl(query))
+    path = "/".join(filter(None, location.split("/")))
+    return f"{path}?{options.get('endpoint', '').rstrip('/').lower()}", options.get("profile", "")
+
+
+def open_run(client: Client, run_id: str, *, only_here: bool = False) -> Run | None:
+    """With `only_here`, never the run that the ledger has in another store, of which this one may be a copy."""
+    given = client.settings.store_was_given
+    if entry := client.ledger.read(run_id):
+        if given and same_store(entry.spec.store, client.store_url):
+            entry.spec.store = client.store_url  # With the options that it has now.
+        if not (given or only_here) or _is_here(client, entry):
+            return Run(client, entry, ours=True)
+    failure = None
+    for url in filter(None, (client.store_url, client.fallback_url)):
+        records = run_records(client.store(url), run_id)
+        try:
+            spec = records.read(Spec)
+        except ServiceError as error:
+            failure = error
+            continue
+        if spec and spec.run_id == run_id:
+            # The store may be known here by another URL, or be a copy.
+            if url not in (spec.store, spec.fallback_store):
+                spec.store = url
+            return Run(client, Entry(spec=spec, hosts=records.read(Hosts) or Hosts()), ours=False)
+    if failure:
+        raise failure
+    return Run(client, entry, ours=True) if entry and not only_here else None
+
+
+def recent_ids(client: Client, limit: int) -> list[str]:
+    """Newest first: the store's runs, and those that this machine started in other stores."""
+    ours: Iterator[str] = iter(client.ledger.newest_first())
+    try:
+        stored = within(_PATIENCE, client.store_url, lambda: list(islice(newest_first(client.store()), limit)))
+        if client.settings.store_was_given:
+            ours = iter(())
+    except ServiceError as error:
+        if not client.ledger.newest_first():
+            raise
+        client.observer.note(f"{error} Only this machine's runs are known.")
+        stored = []
+    return [name[-10:] for name, _ in islice(groupby(heapq.merge(stored, ours)), limit)]
+
+
+def tries_of(client: Client, run_id: str) -> list[Run]:
+    """A run and those that repeated it."""
+    tries = []
+    while run := open_run(client, run_id):
+        tries.append(run)
+        run_id = next_run_id(run_id)
+    return tries
+
+
+def is_sweep_id(typed: str) -> bool:
+    return re.fullmatch("(sweep:)?[a-z2-7]{12}", typed) is not None
+
+
+def runs_of_sweep(client: Client, typed: str) -> tuple[Sweep, list[Run | None]]:
+    """The last try of each cell, or None for one that was never started."""
+    sweep_id = typed.removeprefix("sweep:")
+    first = open_run(client, first_id_of_cell(sweep_id, 0)) if is_sweep_id(typed) else None
+    sweep = first and sweep_records(client.store(first.spec.store), sweep_id).read(Sweep)
+    if not sweep and is_sweep_id(typed):
+        sweep = sweep_records(client.store(), sweep_id).read(Sweep)
+    if not sweep:
+        raise FacejobError(f"there is no sweep {sweep_id} in {client.store_url}.")
+    cells = in_order(lambda cell: tries_of(client, first_id_of_cell(sweep_id, cell)), range(len(sweep.cells)), 8)
+    return sweep, [tries[-1] if tries else None for tries in cells]

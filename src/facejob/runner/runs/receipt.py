@@ -1,0 +1,170 @@
+"""Putting a run's receipt together."""
+
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from facejob.base.errors import FacejobError
+from facejob.base.text import some
+from facejob.metrics.gates import Gate, Verdict
+from facejob.records.hosts import Publications
+from facejob.records.receipt import Cost, CostLine, Receipt, RestorePoint
+from facejob.records.spec import Spec
+from facejob.runner.client import within
+from facejob.runner.runs import artifacts
+from facejob.runner.runs.run import Run
+from facejob.runner.runs.state import State
+from facejob.runner.runs.status import observe
+from facejob.store.retry import ServiceError
+
+
+def judge(spec: Spec, state: State, metrics: Mapping[str, Any], gates: Sequence[str] = ()) -> list[Verdict]:
+    """By `gates`, or else those of the run, or else those of its job."""
+    asked = gates or spec.gates
+    objection = None if state.status == "succeeded" else f"the run's status is {state.status}"
+    if spec.sample and not asked:
+        objection = objection or "a sample run never passes its job's gate"
+    return [Gate.parse(gate).judge(metrics, objection) for gate in asked or spec.job_gates]
+
+
+def make_receipt(run: Run, state: State, *, with_artifacts: bool = True) -> Receipt:
+    spec, result, attempt = run.spec, state.result, run.attempt
+    notes = [*(result.notes if result else ()), *filter(None, [state.trouble])]
+    files, published, point = [], None, None
+    if with_artifacts:
+        try:
+            run.patience = run.patience if result else 2
+            manifests = artifacts.manifests_of(run, state)
+            point, versions = artifacts.restore_point(manifests), artifacts.versions_in(manifests)
+            files = artifacts.current(versions)
+            unfinished = [stored.entry.path for stored in versions if not stored.entry.complete]
+            if unfinished and not state.is_live:
+                notes.append(f"Stored as unfinished or suspect, and not in the restore point: {some(unfinished)}.")
+            published = state.records and state.records.read(Publications)
+        except ServiceError as error:
+            notes.append(f"The stored files can't be listed now: {error}")
+    metrics = result.metrics if result else {}
+    # A sample run can't pass its job's gate, so that counts against it only if it is to be published.
+    judged = not state.is_live and (spec.publish or spec.gates or not spec.sample)
+    phases, digests = _phases(run, state), result.input_digests if result else {}
+    return Receipt(
+        run_id=run.id,
+        job=spec.job,
+        status=state.status,
+        reason=state.reason,
+        exit_code=result.exit_code if result else state.heartbeat and state.heartbeat.exit_code,
+        sample=spec.sample,
+        params=spec.params,
+        metrics=metrics,
+        gates=judge(spec, state, metrics) if judged else [],
+        artifacts=[artifacts.artifact_of(stored) for stored in files],
+        restore_point=_restore_point(point, state),
+        saving_behind=state.heartbeat.behind if state.heartbeat and not result else None,
+        missing_outputs=result.missing_outputs if result else [],
+        notes=notes,
+        store=state.records.store.url if state.records else spec.store,
+        provider=run.provider_name,
+        host=attempt.offer if attempt and run.rented else None,
+        no_host=run.hosts.none_found,
+        teardown=state.teardown,
+        teardown_confirmed_at=_timestamp(run.hosts.confirmed_at) if run.hosts.confirmed_at else None,
+        created_at=_timestamp(spec.created_at),
+        phases={phase: round(seconds, 3) for phase, seconds in phases.items()},
+        cost=_cost(run, state, phases),
+        code=spec.code,
+        image=spec.image,
+        image_digest=spec.image_digest,
+        inputs=[given.model_copy(update={"digest": given.digest or digests.get(given.name)}) for given in spec.inputs],
+        packages=result.packages if result else {},
+        resumed_from=spec.resume,
+        earlier_tries=list(spec.earlier_tries),
+        sweep_id=spec.sweep,
+        published=published.commits if published else [],
+    )
+
+
+def current_receipt(run: Run) -> Receipt:
+    state = observe(run)
+    ask_for_bill(run)
+    return make_receipt(run, state)
+
+
+def _restore_point(stored: artifacts.StoredPoint | None, state: State) -> RestorePoint | None:
+    """Its age is by the host's clock, up to the last that was heard of the job."""
+    if not stored or not stored.point.weight:
+        return None
+    report = state.result or state.heartbeat
+    heard_at = (report and report.job_ended_at) or (state.heartbeat and state.heartbeat.at) or stored.point.at
+    return RestorePoint(
+        saved_at=_timestamp(stored.point.at),
+        age_seconds=round(max(0, heard_at - stored.point.at), 3),
+        files=len(stored.files),
+        size=sum(file.entry.size for file in stored.files),
+    )
+
+
+def _timestamp(seconds: float) -> str:
+    return datetime.fromtimestamp(min(max(seconds, 0), 2**33), UTC).isoformat(timespec="seconds")
+
+
+def _phases(run: Run, state: State) -> dict[str, float]:
+    attempt, result, report = run.attempt, state.result, state.result or state.heartbeat
+    if attempt and attempt.failure:
+        return dict.fromkeys(("boot", "run", "save", "hold"), 0)
+    began = attempt.created_at if attempt else run.spec.created_at
+    end = result.sealed_at if result else (attempt and attempt.ended_at) or time.time()
+    job_ended = (report and report.job_ended_at) or None
+    hold = result.hold_seconds if result else 0
+    if attempt and attempt.parked_at:
+        # We may have seen it parked long after it was.
+        end = min(attempt.parked_at, (job_ended or end) + run.spec.hold + 60)
+        hold = end
+    job_ended = min(job_ended or end, end)
+    job_started = min((report and report.job_started_at) or job_ended, job_ended)
+    hold = min(hold, end - job_ended)
+    return {
+        "boot": max(0, job_started - began),
+        "run": job_ended - job_started,
+        "save": end - job_ended - hold,
+        "hold": hold,
+    }
+
+
+def _cost(run: Run, state: State, phases: dict[str, float]) -> Cost:
+    def line(item: str, seconds: float, rate: float) -> CostLine:
+        return CostLine(item=item, seconds=round(seconds, 3), usd_per_hour=rate, usd=round(rate * seconds / 3600, 6))
+
+    lines = [
+        CostLine(item=f"earlier try {name}", seconds=0, usd_per_hour=0, usd=usd)
+        for name, usd in run.spec.earlier_tries.items()
+    ]
+    now, attempt = time.time(), run.attempt
+    for failed in run.hosts.attempts:
+        if failed.failure and failed.host_id:
+            lines.append(line("failed boot", (failed.ended_at or now) - failed.created_at, failed.offer.usd_per_hour))
+    rate = attempt.offer.usd_per_hour if attempt else 0
+    lines += [line(phase, seconds, rate) for phase, seconds in phases.items()]
+    if attempt and run.rented and not attempt.failure:
+        stopped, ended = attempt.created_at + sum(phases.values()), attempt.ended_at or now
+        if attempt.parked_at:
+            woken = attempt.woken_at if attempt.woken_at and state.status != "held" else ended
+            lines.append(line("parked disk", max(0, woken - stopped), attempt.offer.parked_usd_per_day / 24))
+            lines += [line("recovery", ended - woken, rate)] if ended > woken else []
+        elif ended - stopped > 1:
+            lines.append(line("teardown", ended - stopped, rate))
+    billed = [attempt.billed_usd for attempt in run.hosts.attempts if attempt.host_id]
+    provider_usd = sum(filter(None, billed)) if billed and None not in billed else None
+    return Cost(total_usd=round(sum(entry.usd for entry in lines), 6), lines=lines, provider_usd=provider_usd)
+
+
+def ask_for_bill(run: Run) -> None:
+    """Providers take up to an hour to have a figure, so it is asked for anew each time."""
+    if not run.rented or run.hosts.teardown != "confirmed":
+        return
+    for attempt in run.hosts.attempts:
+        with suppress(FacejobError, KeyError):
+            if host_id := attempt.host_id:
+                provider = run.client.provider(attempt.offer.provider)
+                attempt.billed_usd = within(5, "", lambda: provider.billed(host_id, attempt.created_at))  # noqa: B023

@@ -1,0 +1,152 @@
+"""One run, as a client sees it: its stores, its host, and what they say together."""
+
+import time
+from collections.abc import Callable
+from concurrent.futures import as_completed
+from contextlib import suppress
+from typing import TypeVar
+
+from facejob.base.errors import CorruptError, FacejobError
+from facejob.base.threads import in_background
+from facejob.providers.protocol import Host, Provider
+from facejob.providers.registry import KEYS, key_of
+from facejob.records.hosts import Attempt, Hosts
+from facejob.records.progress import Heartbeat, Result
+from facejob.records.spec import Control, Spec
+from facejob.runner.client import Client, within
+from facejob.runner.ledger import Entry
+from facejob.store.layout import Records, run_records
+from facejob.store.registry import normalize_url
+from facejob.store.retry import ServiceError
+
+T = TypeVar("T")
+
+
+class Run:
+    def __init__(self, client: Client, entry: Entry, *, ours: bool) -> None:
+        """`ours` says that the entry comes from this machine's ledger, and not from a store."""
+        self.client, self.entry, self.ours = client, entry, ours
+        self.spec: Spec = entry.spec
+        self.id = entry.spec.run_id
+        self.patience = 10.0
+        """Seconds that a question waits for a store."""
+
+    @property
+    def hosts(self) -> Hosts:
+        return self.entry.hosts
+
+    @property
+    def attempt(self) -> Attempt | None:
+        return self.hosts.attempts[-1] if self.hosts.attempts else None
+
+    @property
+    def provider_name(self) -> str:
+        return self.attempt.offer.provider if self.attempt else self.spec.provider
+
+    @property
+    def rented(self) -> bool:
+        return self.provider_name in KEYS
+
+    @property
+    def provider(self) -> Provider | None:
+        """A store's word never sends us to a machine: only to a provider that the user has set up."""
+        reachable = key_of(self.provider_name) if self.rented else self.ours
+        return self.client.provider(self.provider_name) if reachable else None
+
+    @property
+    def window(self) -> Records | None:
+        provider = self.provider if self.ours and not self.rented else None
+        store = provider.window(self.id) if provider else None
+        return Records(store) if store else None
+
+    def records(self, url: str) -> Records:
+        return run_records(self.client.store(url), self.id)
+
+    @property
+    def primary(self) -> Records:
+        """Where the agent writes while the job runs."""
+        return self.records(self.entry.staging_store or self.spec.store)
+
+    @property
+    def store_urls(self) -> list[str]:
+        """Every store that may have the run's files, the earliest first."""
+        urls = [self.spec.store, self.spec.fallback_store, *self.hosts.recovered_to]
+        own = [normalize_url(url) for url in urls if url]
+        return list(dict.fromkeys([*filter(None, [self.entry.staging_store]), *own]))
+
+    def ask_stores(
+        self, ask: Callable[[Records], T | None], *, first: bool = False
+    ) -> tuple[list[tuple[Records, T]], ServiceError | None]:
+        """The answers that are not None, in the stores' order, and the failure of one that gave none."""
+
+        def answer(url: str) -> tuple[Records, T | None]:
+            return self.records(url), ask(self.records(url))
+
+        asked = {in_background(lambda url=url: answer(url)): url for url in self.store_urls}  # type: ignore[misc]
+        answers, failure = {}, None
+        try:
+            for future in as_completed(asked, self.patience):
+                try:
+                    records, value = future.result()
+                except ServiceError as error:
+                    failure = error
+                    continue
+                if value is not None:
+                    answers[asked[future]] = (records, value)
+                    if first:
+                        return [(records, value)], None
+        except TimeoutError:
+            failure = ServiceError(f"{next(url for f, url in asked.items() if not f.done())} doesn't answer.")
+        return [answers[url] for url in asked.values() if url in answers], failure
+
+    def result(self) -> tuple[tuple[Records, Result] | None, ServiceError | None]:
+        answers, failure = self.ask_stores(lambda records: records.read(Result), first=True)
+        return (answers[0] if answers else None), failure
+
+    def heartbeat(self) -> Heartbeat | None:
+        """From the host's own folder if we can see it. Raises if the store can't say."""
+        with suppress(CorruptError):
+            if (window := self.window) and (heartbeat := window.read(Heartbeat)):
+                return heartbeat
+            return within(self.patience, self.spec.store, lambda: self.primary.read(Heartbeat))
+        return None
+
+    def find_host(self) -> Host | None:
+        provider = self.provider
+        assert provider
+        return provider.find(self.id, self.attempt.host_id if self.attempt else None)
+
+    def reload(self) -> None:
+        """Another command may have moved the run on."""
+        if self.ours:
+            self.entry = self.client.ledger.read(self.id) or self.entry
+        else:
+            with suppress(FacejobError):
+                self.entry.hosts = within(self.patience, "", lambda: self.primary.read(Hosts)) or self.hosts
+
+    def save(self, *, share: bool = True, only_in: Records | None = None) -> None:
+        """The ledger must take it. The stores' copies are for other machines, and are best effort."""
+        if self.ours:
+            self.client.ledger.save(self.entry)
+        if share and only_in:
+            with suppress(ServiceError):
+                within(3, "", lambda: only_in.write(self.hosts))
+        elif share:
+            patience, self.patience = self.patience, 3
+            self.ask_stores(lambda records: records.write(self.hosts))
+            self.patience = patience
+
+    def control(self, **changes: object) -> None:
+        """Tell the agent, through its folder if we can see it, which works while the store is down."""
+        window = self.window
+        records = window if window and self.find_host() else self.primary
+        records.write((records.read(Control) or Control()).model_copy(update=changes))
+
+    def mark_gone(self, ended_at: float | None = None) -> None:
+        """The provider has said that the host no longer exists."""
+        self.hosts.teardown, self.hosts.confirmed_at = "confirmed", time.time()
+        if self.attempt and not self.attempt.ended_at:
+            self.attempt.ended_at = ended_at or time.time()
+        with suppress(ServiceError):
+            if provider := self.provider:
+                provider.forget(self.id)

@@ -1,0 +1,1 @@
+"""The kinds of store. Each is imported only when it is used."""

@@ -1,0 +1,198 @@
+"""A store on S3 or anything that speaks its protocol."""
+
+import base64
+import math
+import secrets
+import zlib
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing, suppress
+from itertools import islice
+from typing import Any
+
+from facejob.base.parallel import in_order
+from facejob.base.units import GIB, MIB
+from facejob.records.launch import Credentials
+from facejob.store.backends.s3_client import Refused, S3Address, connect, translating
+from facejob.store.protocol import BLOCK, Listed, NotFound, Source, Store
+from facejob.store.retry import PassingError, ServiceError
+
+_MOST_PARTS = 10_000
+_LARGEST_COPY = 5 * GIB
+_BYTES_IN_FLIGHT = 96 * MIB
+
+
+class S3Store(Store):
+    def __init__(self, url: str, credentials: Credentials | None = None) -> None:
+        super().__init__(url)
+        self.address = S3Address.parse(url)
+        self.session, self.client = connect(self.address, credentials)
+        self.checksums = self.part_checksums = False
+        """Whether this store was seen to reject a wrong checksum. If not, writes are read back."""
+
+    def request(self, operation: str, key: str | None = None, **arguments: Any) -> Any:
+        """One try."""
+        if key is not None:
+            arguments["Key"] = self.address.prefix + key
+        with translating(self.url, key):
+            return getattr(self.client, operation)(Bucket=self.address.bucket, **arguments)
+
+    def _retried(self, operation: str, key: str | None = None, **arguments: Any) -> Any:
+        return self.patience.call(lambda: self.request(operation, key, **arguments))
+
+    def probe(self, prefix: str) -> None:
+        key, data = f"{prefix}probe-{secrets.token_hex(4)}", secrets.token_bytes(64)
+        with ThreadPoolExecutor(1) as pool:
+            in_parts = pool.submit(self._probe_parts, f"{key}-parts", data)
+            self.checksums = self._rejects(lambda **wrong: self.request("put_object", key, **wrong))
+            try:
+                self.put(key, data)
+            except Refused:
+                self.checksums = False
+                self.put(key, data)
+            in_parts.result()
+        if self.get(key) != data:
+            raise ServiceError(f"{self.url} gives back other bytes than it was sent")
+        self.delete([key, f"{key}-parts"])
+
+    def _probe_parts(self, key: str, data: bytes) -> None:
+        def tamper(**upload: Any) -> None:
+            if not self._rejects(lambda **wrong: self.request("upload_part", key, **upload, **wrong)):
+                raise Refused("it takes a part with a wrong checksum")
+
+        try:
+            self.part_checksums = True
+            self.patience.call(lambda: self._write_parts(key, Source.of(data), before=tamper))
+        except Refused:
+            self.part_checksums = False
+            self.patience.call(lambda: self._write_parts(key, Source.of(data)))
+
+    def _rejects(self, send: Callable[..., Any]) -> bool:
+        def attempt() -> bool:
+            try:
+                send(Body=b"facejob", ChecksumCRC32=_crc32(b"something else"))
+            except Refused as error:
+                return error.bad_checksum
+            return False
+
+        return self.patience.call(attempt)
+
+    def _write(self, key: str, source: Source) -> bool:
+        if source.size > BLOCK:
+            return self._write_parts(key, source)
+        data = b"".join(source.blocks())
+        checksum = _crc32(data) if self.checksums else None
+        self._send("put_object", key, data, checksum)
+        source.on_sent(len(data))
+        return checksum is not None and self._confirms(key, len(data), checksum)
+
+    def _send(self, operation: str, key: str, data: bytes, checksum: str | None, **arguments: Any) -> Any:
+        if checksum:
+            arguments["ChecksumCRC32"] = checksum
+        try:
+            return self.request(operation, key, Body=data, **arguments)
+        except Refused as error:
+            if error.bad_checksum:
+                raise PassingError(f"{key} was damaged on its way to {self.url}") from None
+            raise
+
+    def _write_parts(self, key: str, source: Source, before: Callable[..., None] | None = None) -> bool:
+        checked = self.part_checksums
+        options = {"ChecksumAlgorithm": "CRC32"} if checked else {}
+        upload = self.request("create_multipart_upload", key, **options)["UploadId"]
+
+        def send(numbered: tuple[int, bytes]) -> dict[str, Any]:
+            number, data = numbered
+            checksum = _crc32(data) if checked else None
+            reply = self.patience.call(
+                lambda: self._send("upload_part", key, data, checksum, UploadId=upload, PartNumber=number)
+            )
+            if "ETag" not in reply:
+                raise PassingError(f"{self.url} did not acknowledge a part of {key}")
+            source.on_sent(len(data))
+            return {"PartNumber": number, "ETag": reply["ETag"]} | ({"ChecksumCRC32": checksum} if checked else {})
+
+        part_size = max(BLOCK, math.ceil(source.size / _MOST_PARTS))
+        try:
+            if before:
+                before(UploadId=upload, PartNumber=1)
+            workers = max(2, _BYTES_IN_FLIGHT // part_size)
+            parts = list(in_order(send, enumerate(source.blocks(part_size), 1), workers))
+            # If the reply is lost, the next try finds no upload. The check below settles what happened.
+            with suppress(NotFound):
+                self._retried("complete_multipart_upload", key, UploadId=upload, MultipartUpload={"Parts": parts})
+        except BaseException:
+            with suppress(ServiceError):
+                self.request("abort_multipart_upload", key, UploadId=upload)
+            raise
+        if not checked:
+            return False
+        of_parts = _crc32(b"".join(base64.b64decode(part["ChecksumCRC32"]) for part in parts))
+        return self._confirms(key, source.size, of_parts)
+
+    def copy(self, original: Listed, key: str) -> None:
+        source = {"Bucket": self.address.bucket, "Key": self.address.prefix + original.key}
+        if original.size <= _LARGEST_COPY:
+            with suppress(ServiceError):  # Then the bytes go through us.
+                self.request("copy_object", key, CopySource=source)
+                return
+        super().copy(original, key)
+
+    def _confirms(self, key: str, size: int, checksum: str) -> bool:
+        try:
+            head = self._retried("head_object", key, ChecksumMode="ENABLED")
+        except NotFound:
+            return False
+        return bool(head.get("ContentLength") == size and head.get("ChecksumCRC32", "").split("-")[0] == checksum)
+
+    def _read(self, key: str, start: int, length: int | None) -> Generator[bytes, None, None]:
+        last = "" if length is None else start + length - 1
+        try:
+            reply = self.request("get_object", key, **({"Range": f"bytes={start}-{last}"} if start or length else {}))
+        except Refused as error:
+            if error.status == 416:
+                return
+            # To credentials that may list only a prefix, AWS says that a missing key is forbidden.
+            if error.status == 403 and key not in (item.key for item in islice(self.list(key), 1)):
+                raise NotFound(f"{self.url} has no {key}") from None
+            raise
+        with translating(self.url, key), closing(reply["Body"]) as body:
+            yield from body.iter_chunks(BLOCK)
+
+    def list(self, prefix: str, after: str = "") -> Iterator[Listed]:
+        root = self.address.prefix
+        # Most callers want only the first few.
+        page: dict[str, Any] = {"MaxKeys": 100} | ({"StartAfter": root + after} if after else {})
+        while True:
+            reply = self._retried("list_objects_v2", Prefix=root + prefix, **page)
+            for item in reply.get("Contents", ()):
+                yield Listed(item["Key"].removeprefix(root), item["Size"])
+            if not reply.get("IsTruncated"):
+                return
+            page = {"ContinuationToken": reply["NextContinuationToken"]}
+
+    def delete(self, keys: Iterable[str]) -> None:
+        # Batch deletion needs a checksum header that stores disagree about.
+        def delete_one(key: str) -> None:
+            with suppress(NotFound):
+                self._retried("delete_object", key)
+
+        for _ in in_order(delete_one, keys, 16):
+            pass
+
+    def abort_uploads(self, prefix: str, keys: Sequence[str] = ()) -> None:
+        root = self.address.prefix
+        for wanted in prefix, *keys:
+            with suppress(NotFound, Refused):
+                for upload in self._retried("list_multipart_uploads", Prefix=root + wanted).get("Uploads", ()):
+                    key = upload["Key"].removeprefix(root)
+                    with suppress(NotFound):
+                        self._retried("abort_multipart_upload", key, UploadId=upload["UploadId"])
+
+    def link(self, key: str) -> tuple[str, dict[str, str]]:
+        names = {"Bucket": self.address.bucket, "Key": self.address.prefix + key}
+        return self.client.generate_presigned_url("get_object", names, ExpiresIn=7 * 86400), {}
+
+
+def _crc32(data: bytes) -> str:
+    return base64.b64encode(zlib.crc32(data).to_bytes(4)).decode()

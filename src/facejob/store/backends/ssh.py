@@ -1,0 +1,96 @@
+"""A folder on another machine, through the user's own `ssh` command, keys and known hosts."""
+
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import suppress
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from facejob.base.errors import FacejobError
+from facejob.store.protocol import BLOCK, Listed, NotFound, Source, Store
+from facejob.store.retry import PassingError, ServiceError
+
+_MISSING, _UNREACHABLE = 44, 255
+_WRITE = """
+mkdir -p "${1%/*}" && partial="${1%/*}/.partial-$$" && trap 'rm -f "$partial"' EXIT &&
+cat > "$partial" && [ "$(stat -c %s "$partial")" = "$2" ] &&
+sync "$partial" && mv "$partial" "$1" && sync "${1%/*}" && sha256sum < "$1"
+"""
+_READ = f'[ -f "$1" ] || exit {_MISSING}; dd if="$1" bs=1M iflag=skip_bytes,count_bytes status=none $2'
+_LIST = """[ ! -d "$1" ] || find "$1" -ignore_readdir_race -type f ! -name '.partial-*' -printf '%s %P\\0'"""
+
+
+class SshHost:
+    def __init__(self, url: str) -> None:
+        self.url = f"ssh://{urlsplit(url).netloc}"
+        found = re.fullmatch(r"ssh://((?:\w[\w.-]*@)?\w[\w.-]*)(?::([0-9]+))?", self.url)
+        if not found:
+            raise FacejobError("write an SSH host as ssh://USER@HOST[:PORT], with no password.")
+        sockets = Path(tempfile.gettempdir(), f"facejob-ssh-{os.getuid()}")
+        sockets.mkdir(0o700, exist_ok=True)
+        options = ["BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10"]
+        if sockets.stat().st_uid == os.getuid():
+            options += ["ControlMaster=auto", f"ControlPath={sockets}/%C", "ControlPersist=5"]
+        port = ["-p", found[2]] if found[2] else []
+        self._command = ["ssh", *(f"-o{option}" for option in options), *port, "--", found[1]]
+
+    def run(self, script: str, *arguments: str, stdin: Iterable[bytes] = ()) -> Generator[bytes, None, None]:
+        """The output of a shell script. Its arguments stay text."""
+        command = [*self._command, shlex.join(["sh", "-c", script, "sh", *arguments])]
+        pipe = subprocess.PIPE
+        with tempfile.TemporaryFile() as errors:
+            try:
+                process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors)
+            except FileNotFoundError:
+                raise ServiceError("there is no ssh command. Install an OpenSSH client.") from None
+            with suppress(BrokenPipeError), process:
+                assert process.stdin and process.stdout
+                with suppress(BrokenPipeError), process.stdin:
+                    process.stdin.writelines(stdin)
+                while block := process.stdout.read(BLOCK):
+                    yield block
+            errors.seek(0)
+            said = " ".join(errors.read().decode(errors="replace").strip().splitlines()[-2:])
+        if process.wait() == _MISSING:
+            raise NotFound(f"{self.url} has no {arguments[0]}")
+        if re.search("Host key verification failed|Permission denied \\(", said):
+            raise ServiceError(f"can't log in to {self.url}: {said} Make `ssh` work without a prompt first.")
+        if process.returncode:
+            kind = PassingError if process.returncode == _UNREACHABLE else ServiceError
+            raise kind(f"{self.url} failed: {said or f'exit status {process.returncode}'}")
+
+
+class SshStore(Store):
+    pace = 0.5
+
+    def __init__(self, url: str) -> None:
+        super().__init__(url)
+        self.host = SshHost(url)
+        self.root = url.removeprefix(self.host.url)
+
+    def _output(self, script: str, *arguments: str, stdin: bytes = b"") -> bytes:
+        return self.patience.call(lambda: b"".join(self.host.run(script, *arguments, stdin=[stdin])))
+
+    def _write(self, key: str, source: Source) -> bool:
+        reply = b"".join(self.host.run(_WRITE, f"{self.root}/{key}", str(source.size), stdin=source.blocks()))
+        source.on_sent(source.size)
+        return reply.startswith(source.sha256.encode())
+
+    def _read(self, key: str, start: int, length: int | None) -> Generator[bytes, None, None]:
+        return self.host.run(_READ, f"{self.root}/{key}", f"skip={start}" + f" count={length}" * bool(length))
+
+    def list(self, prefix: str, after: str = "") -> Iterator[Listed]:
+        folder = prefix[: prefix.rfind("/") + 1]
+        lines = os.fsdecode(self._output(_LIST, f"{self.root}/{folder}")).split("\0")[:-1]
+        found = (Listed(folder + name, int(size)) for size, name in (line.split(" ", 1) for line in lines))
+        return iter(sorted(item for item in found if item.key.startswith(prefix) and item.key > after))
+
+    def delete(self, keys: Iterable[str]) -> None:
+        self._output("xargs -0r rm -f --", stdin=os.fsencode("".join(f"{self.root}/{key}\0" for key in keys)))
+
+    def delete_all(self, prefix: str) -> None:
+        self._output('rm -rf -- "$1"', f"{self.root}/{prefix}")
