@@ -21,7 +21,7 @@ def faulty_minio(minio):
 
 def probed(minio, faulty, prefix):
     store = open_store(minio.url(prefix, through=faulty))
-    store.patience.reset(3)
+    store.retry_budget.reset(3)
     store.probe("")
     faulty.requests.clear()
     return store
@@ -92,7 +92,7 @@ def test_an_upload_that_is_given_up_is_aborted(minio, faulty, prefix):
 def test_a_store_that_always_damages_is_never_believed(minio, faulty, prefix):
     faulty.always("lax")
     store = probed(minio, faulty, prefix)
-    store.patience.reset(0.3)
+    store.retry_budget.reset(0.3)
     faulty.always("lax-flip")
     with pytest.raises(ServiceError, match="holds other bytes"):
         store.put("files/a", b"weights")

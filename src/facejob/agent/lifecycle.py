@@ -23,8 +23,8 @@ from facejob.agent.outputs.tree import Tree
 from facejob.agent.outputs.verdicts import JobEnd
 from facejob.agent.outputs.watcher import Watcher
 from facejob.agent.outside.files import Outside
-from facejob.agent.status.heartbeat import Pulse
-from facejob.agent.status.self_release import OwnHost
+from facejob.agent.status.heartbeat import HeartbeatSender
+from facejob.agent.status.self_release import SelfRelease
 from facejob.agent.supervisor import Start, Supervisor, remember_ending
 from facejob.agent.upload.saving import Saving
 from facejob.base.errors import CorruptError, Exit, FacejobError
@@ -36,7 +36,7 @@ from facejob.records.launch import Access, Launch
 from facejob.records.progress import Ending, Heartbeat, Result
 from facejob.store.layout import Records, run_records
 from facejob.store.registry import open_store
-from facejob.store.retry import PassingError, ServiceError
+from facejob.store.retry import ServiceError, TransientError
 
 _INHERITED_SECRETS = (*PROVIDER_KEYS, "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
 _PREFLIGHT_SECONDS = 30
@@ -50,14 +50,14 @@ class Agent:
         self._folder = HostFolder(os.path.realpath(launch.folder))
         with suppress(OSError):  # Some providers' volumes have no locks, and there only one agent runs.
             fcntl.flock(os.open(launch.folder, os.O_RDONLY), fcntl.LOCK_EX)
-        self._host = OwnHost(launch.controls)
+        self._host = SelfRelease(launch.controls)
         self._launch = (self._folder.start.exists() and self._host.handed_launch(launch.spec.run_id)) or launch
         self._spec = self._launch.spec
         os.environ.update(self._launch.env)
         secrets = [*self._launch.secret_values(), *(os.environ.get(name, "") for name in _INHERITED_SECRETS)]
         self._log = Log(self._folder.job_log, secrets)
         self._limits = Limits(self._launch)
-        self._pulse = Pulse(self._folder, self._limits, self._log)
+        self._heartbeats = HeartbeatSender(self._folder, self._limits, self._log)
         self._in_container, self._outside = in_container, Outside(self._folder, self._spec, in_container=in_container)
         self._job_over = threading.Event()
         self._complained_at = -math.inf
@@ -85,7 +85,7 @@ class Agent:
         if folder.ended.exists() and folder.ended.read_text() == "sealed":
             return self._leave("sealed")
         folder.ended.unlink(missing_ok=True)
-        supervised("reporting progress", self._pulse.follow_folder, self._log.report, self._pulse.stopped)
+        supervised("reporting progress", self._heartbeats.follow_folder, self._log.report, self._heartbeats.stopped)
         start = Start(**json.loads(folder.start.read_text())) if folder.start.exists() else None
         if start or self._launch.recovering:
             return self._take_over(start)
@@ -99,14 +99,14 @@ class Agent:
             return self._leave(f"refused {self._log.mask(str(error))}")
         return self._train(records, None)
 
-    def _open(self, access: Access, patience: float, deadline: float = math.inf) -> Records:
+    def _open(self, access: Access, retry_seconds: float, deadline: float = math.inf) -> Records:
         records = run_records(open_store(access.url, access.credentials), self._spec.run_id)
-        records.store.patience.reset(patience, deadline)
-        records.store.patience.on_failure = self._complain
+        records.store.retry_budget.reset(retry_seconds, deadline)
+        records.store.retry_budget.on_failure = self._complain
         records.store.probe(records.prefix)
         return records
 
-    def _complain(self, failure: PassingError) -> None:
+    def _complain(self, failure: TransientError) -> None:
         if time.monotonic() - self._complained_at > 60:
             self._complained_at = time.monotonic()
             self._log.say(f"{failure} Trying again.")
@@ -118,23 +118,33 @@ class Agent:
             for access in self._launch.stores[1:]:
                 self._open(access, _PREFLIGHT_SECONDS)
         except FacejobError as error:
-            records.write(self._pulse.update(detail=self._log.mask(str(error))))
+            records.write(self._heartbeats.update(detail=self._log.mask(str(error))))
             raise
 
     def _train(self, records: Records, earlier: Start | None) -> int:
-        records.store.patience.reset(_STAGING_SECONDS)
-        self._pulse.update(accepted=True)
+        records.store.retry_budget.reset(_STAGING_SECONDS)
+        self._heartbeats.update(accepted=True)
         if self._launch.controls:
-            self._pulse.exchange(records)
+            self._heartbeats.exchange(records)
         saving = Saving(self._spec, records, self._folder, self._log, fresh=not earlier)
         saving.shipping = supervised(
             "storing the log", partial(saving.shipper.follow, self._job_over), self._log.report, self._job_over
         )
         supervised(
-            "sending heartbeats", partial(self._pulse.follow_store, records), self._log.report, self._pulse.stopped
+            "sending heartbeats",
+            partial(self._heartbeats.follow_store, records),
+            self._log.report,
+            self._heartbeats.stopped,
         )
         supervisor = Supervisor(
-            self._launch, self._folder, self._log, self._limits, self._pulse, saving, self._outside, self._in_container
+            self._launch,
+            self._folder,
+            self._log,
+            self._limits,
+            self._heartbeats,
+            saving,
+            self._outside,
+            self._in_container,
         )
         ending, watcher = supervisor.run(earlier)
         if watcher is None:
@@ -166,7 +176,7 @@ class Agent:
                 job_ended_at=time.time(),
             )
         watcher = self._watcher_of(start, ending)
-        self._pulse.update(accepted=True, started_at=ending.started_at, job_started_at=ending.job_started_at)
+        self._heartbeats.update(accepted=True, started_at=ending.started_at, job_started_at=ending.job_started_at)
         if start and not ended and start.restarts < self._launch.restarts and not self._launch.recovering:
             with suppress(ServiceError):
                 records = self._open(self._launch.stores[0], self._spec.hold)
@@ -191,21 +201,23 @@ class Agent:
         return watcher
 
     def _begin_saving(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> None:
-        self._pulse.update(status="saving", detail="", job_ended_at=ending.job_ended_at, exit_code=ending.exit_code)
+        self._heartbeats.update(
+            status="saving", detail="", job_ended_at=ending.job_ended_at, exit_code=ending.exit_code
+        )
         if saving:
             room_for_fallback = 2 * _FALLBACK_SECONDS * (len(self._launch.stores) > 1)
-            saving.records.store.patience.reset(max(self._spec.hold, 1), deadline - room_for_fallback)
+            saving.records.store.retry_budget.reset(max(self._spec.hold, 1), deadline - room_for_fallback)
         for event in watcher.outbox.finished, watcher.outbox.changed, self._job_over:
             event.set()
 
     def _save(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> int:
         while failure := self._try_stores(ending, watcher, saving, deadline):
             self._log.say(f"the outputs are held on the host: {failure}")
-            heartbeat = self._pulse.update(status="held", detail=self._log.mask(failure))
+            heartbeat = self._heartbeats.update(status="held", detail=self._log.mask(failure))
             with suppress(OSError):
                 self._folder.ended.write_text("held")
             if saving:
-                saving.records.store.patience.reset(0)
+                saving.records.store.retry_budget.reset(0)
                 with suppress(ServiceError, TimeoutError):
                     in_background(partial(saving.records.write, heartbeat)).result(1)
             # This returns only while the host still bills, and then saving is the best use of the time.
@@ -242,7 +254,7 @@ class Agent:
         return f"{' '.join(failures)} It was tried for up to {duration(self._spec.hold)}."
 
     def _leave(self, why: str) -> int:
-        self._pulse.stopped.set()
+        self._heartbeats.stopped.set()
         folder = self._folder
         folder.ballast.unlink(missing_ok=True)
         with suppress(OSError):

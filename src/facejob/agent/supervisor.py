@@ -21,7 +21,7 @@ from facejob.agent.outputs.tree import Tree, stamp_of
 from facejob.agent.outputs.verdicts import JobEnd
 from facejob.agent.outputs.watcher import Watcher
 from facejob.agent.outside.files import Outside
-from facejob.agent.status.heartbeat import Pulse
+from facejob.agent.status.heartbeat import HeartbeatSender
 from facejob.agent.upload.saving import Saving
 from facejob.base.errors import FacejobError
 from facejob.base.text import readable_name
@@ -56,7 +56,7 @@ class Supervisor:
     folder: HostFolder
     log: Log
     limits: Limits
-    pulse: Pulse
+    heartbeats: HeartbeatSender
     saving: Saving
     outside: Outside
     in_container: bool
@@ -76,10 +76,10 @@ class Supervisor:
     def _prepare(self, earlier: Start | None) -> Staged:
         launch, records = self.launch, self.saving.records
         resume_from = records.prefix if earlier else launch.spec.resume_prefix
-        self.pulse.update(detail="fetching code and inputs")
+        self.heartbeats.update(detail="fetching code and inputs")
         staging = in_background(lambda: stage(launch, records, self.folder, resume_from))
         if launch.install:
-            self.pulse.update(detail="installing dependencies")
+            self.heartbeats.update(detail="installing dependencies")
             self._install(launch.install)
         while not wait([staging], 0.1).done:
             if stop := self.limits.stop():
@@ -100,12 +100,12 @@ class Supervisor:
             folder.ballast.write_bytes(bytes(128 * KIB))
 
         started_at = earlier.job_started_at if earlier else time.time()
-        self.pulse.update(status="running", detail="", job_started_at=started_at)
-        self.pulse.exchange(self.saving.records)
+        self.heartbeats.update(status="running", detail="", job_started_at=started_at)
+        self.heartbeats.exchange(self.saving.records)
         if stop := self.limits.stop():
             raise _NeverStarted(stop)
         restarts = earlier.restarts + 1 if earlier else 0
-        start = Start(self.pulse.heartbeat.started_at, started_at, shipped, restarts, staged.code_hashes)
+        start = Start(self.heartbeats.heartbeat.started_at, started_at, shipped, restarts, staged.code_hashes)
         partial = folder.start.with_suffix(".partial")
         partial.write_text(json.dumps(vars(start)))
         partial.replace(folder.start)
@@ -121,7 +121,7 @@ class Supervisor:
         supervised("guarding the disk", lambda: watcher.outbox.guard_disk(job.exited), self.log.report, job.exited)
         self.saving.follow(watcher, self._cannot_save(watcher))
         if spec.gpu:
-            supervised("watching the GPU", self.pulse.follow_gpus, self.log.report, job.exited)
+            supervised("watching the GPU", self.heartbeats.follow_gpus, self.log.report, job.exited)
 
         stop = self._wait_for(job, spec.grace, before_stopping=watcher.expect_sigterm)
         cut_off = job.end_stragglers(folder.work, spec.grace)
@@ -134,7 +134,7 @@ class Supervisor:
             )
         ending = self._ending(stop or Stop("succeeded", "the job exited 0"), job.exit_code)
         ending.packages, ending.input_digests = packages.result(), staged.input_digests
-        if spec.gpu and (idle := self.pulse.heartbeat.gpu_idle_seconds) > 60:
+        if spec.gpu and (idle := self.heartbeats.heartbeat.gpu_idle_seconds) > 60:
             ending.notes.append(f"The GPU was idle for the last {duration(idle)} of the job.")
         folder.ballast.unlink(missing_ok=True)
         if not (ending.interrupted and start.restarts < self.launch.restarts):
@@ -163,7 +163,7 @@ class Supervisor:
         watcher = Watcher(tree, Outbox(folder, self.log.say), spec.checkpoints)
         watcher.events.start()
         sync = self.saving.attach(watcher)
-        self.pulse.saving = self.saving.progress
+        self.heartbeats.saving = self.saving.progress
         if restored:
             inherited = watcher.inherit(entries)
             sync.inherit(inherited, restored.point)
@@ -217,7 +217,7 @@ class Supervisor:
             reason=readable_name(self.log.mask(stop.reason)),
             interrupted=stop.interrupted,
             exit_code=exit_code,
-            started_at=self.pulse.heartbeat.started_at,
+            started_at=self.heartbeats.heartbeat.started_at,
             job_started_at=None if exit_code is None else self.limits.job_started_at,
             job_ended_at=time.time(),
         )

@@ -23,8 +23,8 @@ from facejob.store.tar import TAR_END, tar_header, tar_padding
 
 _CA_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE")
 _AGENT_IMPORTS = (
-    "import facejob.agent.lifecycle, facejob.store.backends.hub, facejob.store.backends.s3, facejob.store.backends.s3_client as s3, inotify_simple;"
-    "s3.warm_up(); facejob.records.launch.Launch.model_rebuild()"
+    "import facejob.agent.lifecycle, inotify_simple; from facejob.store.backends import hub, s3, s3_client;"
+    "s3_client.warm_up(); facejob.records.launch.Launch.model_rebuild()"
 )
 
 

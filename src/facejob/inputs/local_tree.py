@@ -77,7 +77,7 @@ def digest_of_tree(client: Client, tree: LocalTree) -> str:
             return digest
     settled = time.time_ns() - tree.changed_ns > _SETTLED_NS
     if tree.size > 256 * MIB or len(tree.files) > 10_000:
-        client.observer.step(f"hashing {tree.path} ({counted(len(tree.files), 'file')}, {size(tree.size)})")
+        client.reporter.step(f"hashing {tree.path} ({counted(len(tree.files), 'file')}, {size(tree.size)})")
 
     def hashed(file: LocalFile) -> tuple[str, str]:
         try:
@@ -103,7 +103,7 @@ def upload_once(client: Client, tree: LocalTree, digest: str, store: Store) -> s
     def count(more: int) -> None:
         nonlocal sent
         sent += more
-        client.observer.step(f"uploading {tree.path.name} ({size(total)})\t{min(sent / max(total, 1), 1):.0%}")
+        client.reporter.step(f"uploading {tree.path.name} ({size(total)})\t{min(sent / max(total, 1), 1):.0%}")
 
     entries = []
     for file, outcome in Uploader[LocalFile](store, records.prefix, count).upload(tree.files):

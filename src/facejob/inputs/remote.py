@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from facejob.base.errors import FacejobError
 from facejob.records.launch import Credentials
 from facejob.store.protocol import Listed, Store
-from facejob.store.retry import PassingError, ServiceError
+from facejob.store.retry import ServiceError, TransientError
 
 if TYPE_CHECKING:
     import httpx
@@ -56,10 +56,10 @@ def web_response(url: str) -> Iterator["httpx.Response"]:
         headers = {"Accept-Encoding": "identity"}
         with httpx.stream("GET", url, headers=headers, follow_redirects=True, timeout=30) as response:
             if not response.is_success:
-                passing = response.status_code == 429 or response.is_server_error
-                raise (PassingError if passing else ServiceError)(f"{shown} answered {response.status_code}.")
+                transient = response.status_code == 429 or response.is_server_error
+                raise (TransientError if transient else ServiceError)(f"{shown} answered {response.status_code}.")
             yield response
     except httpx.HTTPError as error:
-        raise PassingError(f"can't reach {shown} ({type(error).__name__}).") from None
+        raise TransientError(f"can't reach {shown} ({type(error).__name__}).") from None
     except httpx.InvalidURL as error:
         raise FacejobError(f"{shown} is not a URL: {error}") from None

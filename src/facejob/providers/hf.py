@@ -11,10 +11,10 @@ from facejob.base.errors import FacejobError
 from facejob.providers.gpus import family_of
 from facejob.providers.protocol import Host, HostRequest, Need, Provider, host_name, run_id_in
 from facejob.records.hosts import Offer
-from facejob.records.launch import Controls
+from facejob.records.launch import ReleaseCalls
 from facejob.store.backends.hub_client import hub_api, translating
 from facejob.store.protocol import NotFound
-from facejob.store.retry import Patience
+from facejob.store.retry import RetryBudget
 
 T = TypeVar("T")
 _LIVE = ["SCHEDULING", "RUNNING"]
@@ -29,14 +29,14 @@ class HfJobsProvider(Provider):
     pace = 5
 
     def __init__(self, token: str) -> None:
-        self._api, self._patience = hub_api(token), Patience(30)
+        self._api, self._retry_budget = hub_api(token), RetryBudget(30)
 
     def _call(self, call: Callable[[], T]) -> T:
         def attempt() -> T:
             with translating("Jobs"):
                 return call()
 
-        return self._patience.call(attempt)
+        return self._retry_budget.call(attempt)
 
     def offers(self, need: Need) -> list[Offer]:
         offers = []
@@ -56,8 +56,8 @@ class HfJobsProvider(Provider):
                 )
         return offers
 
-    def controls(self) -> Controls:
-        return Controls()
+    def release_calls(self) -> ReleaseCalls:
+        return ReleaseCalls()
 
     def folder(self, run_id: str) -> str:
         return "/tmp/facejob"

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from facejob.records.outside import HOME, INPUTS, ROOT
 from facejob.records.progress import Heartbeat
-from facejob.records.spec import Control
+from facejob.records.spec import RunControl
 from facejob.store.layout import NAMES
 
 JOB_LOG = "job.log"
@@ -50,4 +50,4 @@ class HostFolder:
         if name.endswith(".partial"):
             own |= {f"{Path(whole).stem}.partial" for whole in own}
         is_bootstrap = name.startswith("agent-") and name.endswith((".zip", ".zip.partial"))
-        return name in own or name in (AGENT_LOG, NAMES[Control], NAMES[Heartbeat]) or is_bootstrap
+        return name in own or name in (AGENT_LOG, NAMES[RunControl], NAMES[Heartbeat]) or is_bootstrap

@@ -9,7 +9,7 @@ from facejob.base.errors import FacejobError
 from facejob.providers.gpus import GpuRequest
 from facejob.records.base import RUN_ID_PATTERN
 from facejob.records.hosts import Offer
-from facejob.records.launch import Controls, Launch
+from facejob.records.launch import Launch, ReleaseCalls
 from facejob.store.protocol import Store
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ class Provider(ABC):
     def offers(self, need: Need) -> list[Offer]:
         return [Offer(provider=self.name)]
 
-    def controls(self) -> Controls | None:
+    def release_calls(self) -> ReleaseCalls | None:
         return None
 
     def engine(self) -> "APIClient | None":
@@ -100,7 +100,7 @@ class Provider(ABC):
     def folder(self, run_id: str) -> str:
         """The run's folder, as the agent sees it."""
 
-    def window(self, run_id: str) -> Store | None:
+    def host_files(self, run_id: str) -> Store | None:
         """The same folder, if we can look into it."""
         return None
 

@@ -20,10 +20,10 @@ from facejob.providers.protocol import (
     run_id_in,
 )
 from facejob.records.hosts import Offer
-from facejob.records.launch import Call, Controls
+from facejob.records.launch import Call, ReleaseCalls
 from facejob.store.http import JsonApi, Rejected
 from facejob.store.protocol import NotFound
-from facejob.store.retry import PassingError
+from facejob.store.retry import TransientError
 
 _IMAGE_DISK_GB = 25
 _RUNNING_USD_PER_GB_MONTH, _STOPPED_USD_PER_GB_MONTH = 0.10, 0.20
@@ -60,7 +60,7 @@ class RunPodProvider(Provider):
             and gpu.get("availability") != "NONE"
         ]
 
-    def controls(self) -> Controls:
+    def release_calls(self) -> ReleaseCalls:
         pod = f"{self._url}/v2/pods/HOST_ID"
 
         # Reports differ on which of these a pod's own key may use.
@@ -70,7 +70,7 @@ class RunPodProvider(Provider):
                 Call(method="POST", url=f"{self._url}/graphql", body=json.dumps({"query": mutation})),
             ]
 
-        return Controls(
+        return ReleaseCalls(
             key_variable="RUNPOD_API_KEY",
             id_variable="RUNPOD_POD_ID",
             release=[
@@ -138,7 +138,7 @@ class RunPodProvider(Provider):
         with suppress(NotFound):
             try:
                 self._api.call_once("DELETE", _path(host.id))
-            except (Rejected, PassingError):
+            except (Rejected, TransientError):
                 self._api.call_once("POST", f"{_path(host.id)}/action", {"action": "terminate"})
 
     def forget(self, run_id: str) -> None:

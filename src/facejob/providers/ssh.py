@@ -14,7 +14,7 @@ from facejob.providers.protocol import Host, HostRequest, Provider
 from facejob.records.base import RUN_ID_PATTERN
 from facejob.store.backends.ssh import SshHost, SshStore
 from facejob.store.protocol import Store
-from facejob.store.retry import Patience
+from facejob.store.retry import RetryBudget
 
 _PREPARE = """
 root="${FACEJOB_HOME:-$HOME/.local/share/facejob}/remote"
@@ -30,7 +30,7 @@ class SshProvider(Provider):
         self.name = self._host.url
 
     def _run(self, script: str, *arguments: str) -> str:
-        return Patience().call(lambda: b"".join(self._host.run(script, *arguments))).decode()
+        return RetryBudget().call(lambda: b"".join(self._host.run(script, *arguments))).decode()
 
     @cached_property
     def _account(self) -> tuple[str, str]:
@@ -58,7 +58,7 @@ class SshProvider(Provider):
     def folder(self, run_id: str) -> str:
         return CONTAINER_FOLDER
 
-    def window(self, run_id: str) -> Store:
+    def host_files(self, run_id: str) -> Store:
         return SshStore(self.name + self._path(run_id))
 
     def create(self, request: HostRequest) -> str:
@@ -82,7 +82,7 @@ class SshProvider(Provider):
         if state in OCCUPIED:
             return Host(run_id, run_id, "running")
         if state or self._run('[ ! -d "$1" ] || echo yes', self._path(run_id)).endswith("yes\n"):
-            return ended_host(run_id, self.window(run_id))
+            return ended_host(run_id, self.host_files(run_id))
         return None
 
     def destroy(self, host: Host) -> None:

@@ -20,7 +20,7 @@ from facejob.providers.protocol import (
     run_id_in,
 )
 from facejob.records.hosts import Offer
-from facejob.records.launch import Call, Controls
+from facejob.records.launch import Call, ReleaseCalls
 from facejob.store.http import JsonApi, Rejected
 from facejob.store.protocol import NotFound
 from facejob.store.retry import ServiceError
@@ -73,9 +73,9 @@ class VastProvider(Provider):
             for ask in self._api.call("POST", "/v0/bundles/", search)["offers"]
         ]
 
-    def controls(self) -> Controls:
+    def release_calls(self) -> ReleaseCalls:
         instance = f"{self._url}/v0/instances/HOST_ID/"
-        return Controls(
+        return ReleaseCalls(
             key_variable="CONTAINER_API_KEY",
             id_variable="CONTAINER_ID",
             release=[Call(method="DELETE", url=instance)],

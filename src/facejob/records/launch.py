@@ -33,7 +33,7 @@ class Call(Model):
     body: str = ""
 
 
-class Controls(Model):
+class ReleaseCalls(Model):
     """How a host ends its own bill. With no calls, exiting does it, and takes the disk along."""
 
     key_variable: str = ""
@@ -69,7 +69,7 @@ class Launch(Record):
     python: str = "python3"
     install: str | None = None
     """A script that installs the job's dependencies, if the image lacks them."""
-    controls: Controls | None = None
+    controls: ReleaseCalls | None = None
     """Set on a rented host, which must release itself."""
     bootstrap: Bootstrap | None = None
     boot_started_at: float | None = None

@@ -23,7 +23,7 @@ class Segment:
 
 
 @dataclass(slots=True, kw_only=True)
-class Entry:
+class FileEntry:
     """One version of a file. It is a dataclass because a run may have a million."""
 
     path: str
@@ -87,7 +87,7 @@ class Manifest(Record):
     format: Literal[1, 2] = 1  # type: ignore[assignment]
     """An uploaded input has no points, and stays in format 1."""
     sequence: int = 0
-    files: list[Entry]
+    files: list[FileEntry]
     points: list[Point] = []
     folders: list[str] = []
     """The paths that the job's folder has had, in this run and in those that it resumed."""
@@ -104,7 +104,7 @@ class Manifest(Record):
         """About how many entries' worth of text it is."""
         return len(self.files) + sum(len(entry.segments) for entry in self.files if entry.segments) // 4
 
-    def restore_point(self) -> tuple[Point, list[Entry]] | None:
+    def restore_point(self) -> tuple[Point, list[FileEntry]] | None:
         """In format 1, the last complete version of each file stands for one."""
         if self.format > 1:
             return (self.points[-1], [entry for entry in self.files if entry.is_current]) if self.points else None
@@ -138,15 +138,15 @@ def with_changes(manifest: Manifest, changes: Iterable[Change]) -> Manifest:
     return manifest.model_copy(update={"sequence": last.sequence, "points": last.points, "files": files})
 
 
-def by_name(entries: Iterable[Entry]) -> dict[str, list[Entry]]:
+def by_name(entries: Iterable[FileEntry]) -> dict[str, list[FileEntry]]:
     """Oldest first."""
-    versions: dict[str, list[Entry]] = {}
+    versions: dict[str, list[FileEntry]] = {}
     for entry in sorted(entries, key=lambda entry: entry.version):
         versions.setdefault(entry.name, []).append(entry)
     return versions
 
 
-def current_versions(entries: Iterable[Entry], *, with_deleted: bool = False) -> list[Entry]:
+def current_versions(entries: Iterable[FileEntry], *, with_deleted: bool = False) -> list[FileEntry]:
     """For each path, its newest complete version, or else its newest unfinished one."""
     current = []
     for versions in by_name(entries).values():

@@ -112,7 +112,7 @@ class Spec(Record):
         return self.grace + SAVE_SECONDS + self.hold
 
 
-class Control(Record):
+class RunControl(Record):
     """The client's wishes for a live run. The agent polls it."""
 
     cancel: bool = False

@@ -11,7 +11,7 @@ from facejob.base.units import parse_duration
 from facejob.providers.protocol import Provider
 from facejob.providers.registry import open_provider
 from facejob.runner.ledger import Ledger
-from facejob.runner.reporter import Observer
+from facejob.runner.reporter import Reporter
 from facejob.store.layout import run_prefix
 from facejob.store.protocol import Store
 from facejob.store.registry import is_folder, normalize_url, open_store
@@ -21,8 +21,8 @@ T = TypeVar("T")
 
 
 class Client:
-    def __init__(self, settings: Settings, observer: Observer | None = None) -> None:
-        self.settings, self.observer = settings, observer or Observer()
+    def __init__(self, settings: Settings, reporter: Reporter | None = None) -> None:
+        self.settings, self.reporter = settings, reporter or Reporter()
         self.ledger = Ledger(settings.home)
         self.cache = settings.home / "cache"
         self.store_url = normalize_url(settings.store)
@@ -42,7 +42,7 @@ class Client:
     def checked_store(self, url: str, run_id: str, seconds: float) -> Store:
         """After a real write under that run, which leaves nothing behind."""
         store = self.store(url)
-        with store.patience.only(seconds):
+        with store.retry_budget.only(seconds):
             store.probe(run_prefix(run_id))
         if is_folder(url):
             store.delete_all(run_prefix(run_id))

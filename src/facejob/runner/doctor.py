@@ -13,7 +13,7 @@ from facejob.store.backends.s3_credentials import host_credentials, portable_url
 from facejob.store.layout import run_prefix
 from facejob.store.registry import is_folder, open_store
 
-_PATIENCE = 3
+_ANSWER_SECONDS = 3
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,7 @@ def attempt(name: str, check: Callable[[], str]) -> Check:
 
 
 def check_store(client: Client, url: str) -> str:
-    store = client.checked_store(url, new_run_id(), _PATIENCE)
+    store = client.checked_store(url, new_run_id(), _ANSWER_SECONDS)
     if is_folder(url):
         return f"{url}: written, synced and read back"
     enforced = getattr(store, "checksums", False)
@@ -70,7 +70,7 @@ def _check_host_credentials(client: Client) -> str:
     if is_folder(client.store_url):
         raise FacejobError("a rented host can't reach a folder. Run `facejob setup` to choose a bucket.")
     store, prefix = client.store(), run_prefix(new_run_id())
-    with store.patience.only(_PATIENCE):
+    with store.retry_budget.only(_ANSWER_SECONDS):
         credentials = host_credentials(store, client.settings, writes=prefix, reads=[], seconds=2 * 3600)
     open_store(portable_url(store), credentials).probe(prefix)
     return "short-lived, and confined to one run" if credentials.expires_at else "the key that you named for hosts"

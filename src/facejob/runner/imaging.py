@@ -16,7 +16,7 @@ def build_image(client: Client, name: str, *, gpu: bool) -> tuple[Builder, Image
     job = resolve_job(RunRequest(name))
     inputs = [(job.root or Path.cwd()) / source for source in job.declared.inputs.values()]
     code = bundle_code(job.select([*(path.resolve() for path in inputs), *not_code(client)]), client.cache)
-    builder = Builder(connect_engine(), client.settings.docker_network, client.observer.step)
+    builder = Builder(connect_engine(), client.settings.docker_network, client.reporter.step)
     return builder, builder.with_code(builder.runtime(environment_of(client, job), code, gpu=gpu), job.name, code)
 
 
@@ -29,4 +29,4 @@ def push_image(client: Client, name: str, registry: str, *, gpu: bool, public: b
         raise FacejobError(
             f"anyone can pull from {repository}, and the image holds your code. Add --public to allow that."
         )
-    return push(builder.engine, image, repository, client.observer.step)
+    return push(builder.engine, image, repository, client.reporter.step)

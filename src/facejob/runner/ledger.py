@@ -13,7 +13,7 @@ from facejob.store.backends.folder import FolderStore
 from facejob.store.layout import index_name
 
 
-class Entry(Record):
+class LedgerEntry(Record):
     """Unlike the store's copies, no host can have changed it."""
 
     spec: Spec
@@ -26,7 +26,7 @@ class Ledger:
         self._root = home / "ledger"
         self._files = FolderStore(self._root)
 
-    def save(self, entry: Entry) -> None:
+    def save(self, entry: LedgerEntry) -> None:
         self._root.mkdir(0o700, parents=True, exist_ok=True)
         name, is_open = index_name(entry.spec), entry.hosts.teardown != "confirmed"
         if is_open and not (self._root / "open" / entry.spec.run_id).exists():
@@ -37,9 +37,9 @@ class Ledger:
         if not is_open:
             self._files.delete([f"open/{entry.spec.run_id}"])
 
-    def read(self, run_id: str) -> Entry | None:
+    def read(self, run_id: str) -> LedgerEntry | None:
         data = self._files.find(f"runs/{run_id}.json")
-        return None if data is None else Entry.parse(data, f"{self._root}/runs/{run_id}.json")
+        return None if data is None else LedgerEntry.parse(data, f"{self._root}/runs/{run_id}.json")
 
     def remove(self, spec: Spec) -> None:
         self._files.delete([f"index/{index_name(spec)}", f"open/{spec.run_id}", f"runs/{spec.run_id}.json"])
@@ -48,7 +48,7 @@ class Ledger:
         """Index names, as a store has them."""
         return self._names("index")
 
-    def open_entries(self) -> list[Entry]:
+    def open_entries(self) -> list[LedgerEntry]:
         """The runs whose hosts are not known to be gone."""
         return [entry for run_id in self._names("open") if (entry := self.read(run_id))]
 

@@ -7,10 +7,10 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from facejob.runner.runs.state import State
+    from facejob.runner.runs.state import RunState
 
 
-class Observer:
+class Reporter:
     """It shows nothing. Subclasses do."""
 
     wants_logs = False
@@ -27,7 +27,7 @@ class Observer:
     def log(self, data: bytes) -> None:
         pass
 
-    def state(self, run_id: str, state: "State") -> None:
+    def state(self, run_id: str, state: "RunState") -> None:
         pass
 
     def close(self) -> None:

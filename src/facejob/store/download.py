@@ -11,7 +11,7 @@ from pathlib import Path
 
 from facejob.base.errors import FacejobError
 from facejob.base.parallel import in_order
-from facejob.records.manifest import Entry
+from facejob.records.manifest import FileEntry
 from facejob.store.layout import Records
 from facejob.store.protocol import BLOCK, NotFound, SourceChanged
 from facejob.store.upload import LocalFile
@@ -23,28 +23,28 @@ _Write = Callable[[bytes | memoryview, int], None]
 
 @dataclass
 class Fetched:
-    written: list[Entry] = field(default_factory=list)
+    written: list[FileEntry] = field(default_factory=list)
     """Or only checked, if there was no folder."""
-    already_right: list[Entry] = field(default_factory=list)
-    bad: list[tuple[Entry, str]] = field(default_factory=list)
+    already_right: list[FileEntry] = field(default_factory=list)
+    bad: list[tuple[FileEntry, str]] = field(default_factory=list)
 
 
 class _WrongBytes(Exception):
     pass
 
 
-def key_of(records: Records, entry: Entry) -> str:
+def key_of(records: Records, entry: FileEntry) -> str:
     return (entry.origin or records.prefix) + entry.key
 
 
-def _block(records: Records, entry: Entry, start: int) -> bytes:
+def _block(records: Records, entry: FileEntry, start: int) -> bytes:
     key = key_of(records, entry)
     if start + BLOCK < entry.size or entry.offset is not None:
         return records.store.get(key, (entry.offset or 0) + start, min(BLOCK, entry.size - start))
     return records.store.get(key, start, entry.size - start + 1)  # One more shows an object that grew.
 
 
-def verified_blocks(records: Records, entry: Entry) -> Iterator[bytes]:
+def verified_blocks(records: Records, entry: FileEntry) -> Iterator[bytes]:
     """The entry's bytes. After the last block it raises if they were not the right ones."""
     blocks: Iterable[bytes]
     if entry.segments:
@@ -65,7 +65,7 @@ def verified_blocks(records: Records, entry: Entry) -> Iterator[bytes]:
         raise _WrongBytes
 
 
-def _transfer(records: Records, entry: Entry, write: _Write) -> None:
+def _transfer(records: Records, entry: FileEntry, write: _Write) -> None:
     """Where there is a hash for each part, each thread fetches, checks and writes parts of its own."""
     if not entry.part_size or not entry.part_sha256:
         offset = 0
@@ -97,9 +97,9 @@ class Download:
         self._safe_folders: set[str] = set()
         self._fetched = Fetched()
 
-    def run(self, entries: Iterable[Entry]) -> Fetched:
-        by_key: defaultdict[str, list[Entry]] = defaultdict(list)
-        links: list[Entry] = []
+    def run(self, entries: Iterable[FileEntry]) -> Fetched:
+        by_key: defaultdict[str, list[FileEntry]] = defaultdict(list)
+        links: list[FileEntry] = []
         for entry in entries:
             (links if entry.link and self._folder else by_key[key_of(self._records, entry)]).append(entry)
         # Small files are bound by the interpreter, so only their packs are read in threads.
@@ -116,17 +116,17 @@ class Download:
             self._link(entry)
         return self._fetched
 
-    def _missing(self, group: list[Entry]) -> list[Entry]:
+    def _missing(self, group: list[FileEntry]) -> list[FileEntry]:
         return sorted((entry for entry in group if not self._is_there(entry)), key=lambda entry: entry.offset or 0)
 
-    def _read_pack(self, wanted: list[Entry]) -> tuple[list[Entry], memoryview]:
+    def _read_pack(self, wanted: list[FileEntry]) -> tuple[list[FileEntry], memoryview]:
         start, end = wanted[0].offset or 0, (wanted[-1].offset or 0) + wanted[-1].size
         data = b""
         with suppress(NotFound):
             data = self._records.store.get(key_of(self._records, wanted[0]), start, min(end - start, 8 * BLOCK))
         return wanted, memoryview(data)
 
-    def _unpack(self, entry: Entry, pack: memoryview, base: int) -> None:
+    def _unpack(self, entry: FileEntry, pack: memoryview, base: int) -> None:
         start = (entry.offset or 0) - base
         data = pack[start : start + entry.size]
         if hashlib.sha256(data).hexdigest() == entry.sha256:
@@ -134,7 +134,7 @@ class Download:
         else:
             self._fetch(entry)
 
-    def _fetch(self, entry: Entry) -> None:
+    def _fetch(self, entry: FileEntry) -> None:
         if self._is_there(entry):
             return
         for _ in range(3):  # Bytes can also be damaged on their way here.
@@ -148,7 +148,7 @@ class Download:
                 pass
         self._fetched.bad.append((entry, "fails its SHA-256"))
 
-    def _is_there(self, entry: Entry) -> bool:
+    def _is_there(self, entry: FileEntry) -> bool:
         if self._starts_empty:
             return False
         path = f"{self._folder}/{entry.name}"
@@ -160,7 +160,7 @@ class Download:
                 return True
         return False
 
-    def _write(self, entry: Entry, fill: Callable[[_Write], None]) -> None:
+    def _write(self, entry: FileEntry, fill: Callable[[_Write], None]) -> None:
         def make(partial: str) -> None:
             descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
 
@@ -182,7 +182,7 @@ class Download:
             self._replace(entry, make)
         self._fetched.written.append(entry)
 
-    def _link(self, entry: Entry) -> None:
+    def _link(self, entry: FileEntry) -> None:
         """It is made only if it leads to a folder that was fetched with it."""
         content = read_entry(self._records, entry)
         if content is None or b"\0" in content:
@@ -196,7 +196,7 @@ class Download:
             self._fetched.written.append(entry)
         return None
 
-    def _replace(self, entry: Entry, make: Callable[[str], None]) -> None:
+    def _replace(self, entry: FileEntry, make: Callable[[str], None]) -> None:
         path = f"{self._folder}/{entry.name}"
         parent = os.path.dirname(path)
         partial = f"{parent}/.partial-{secrets.token_hex(8)}"
@@ -216,13 +216,13 @@ class Download:
             raise
 
 
-def read_entry(records: Records, entry: Entry) -> bytes | None:
+def read_entry(records: Records, entry: FileEntry) -> bytes | None:
     """None if the stored bytes are missing or wrong."""
     with suppress(NotFound, _WrongBytes):
         return b"".join(verified_blocks(records, entry))
     return None
 
 
-def describe(bad: Sequence[tuple[Entry, str]]) -> str:
+def describe(bad: Sequence[tuple[FileEntry, str]]) -> str:
     shown = "; ".join(f"{entry.path} (version {entry.version}) {why}" for entry, why in bad[:5])
     return shown + (f"; and {len(bad) - 5:,} more" if len(bad) > 5 else "")

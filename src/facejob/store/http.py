@@ -7,7 +7,7 @@ from typing import Any
 import httpx
 
 from facejob.store.protocol import NotFound
-from facejob.store.retry import PassingError, Patience, ServiceError
+from facejob.store.retry import RetryBudget, ServiceError, TransientError
 
 
 class Rejected(ServiceError):
@@ -16,21 +16,21 @@ class Rejected(ServiceError):
         self.status, self.body = status, body
 
 
-class Throttled(PassingError):
+class Throttled(TransientError):
     """The request was turned away unread, so even one that creates something can be sent again."""
 
 
 class JsonApi:
     def __init__(self, name: str, url: str, key: str) -> None:
-        self.name, self.patience, self._key = name, Patience(30), key
+        self.name, self.retry_budget, self._key = name, RetryBudget(30), key
         headers = {"Authorization": f"Bearer {key.strip()}", "User-Agent": "facejob"}
         self._client = httpx.Client(base_url=url, headers=headers, timeout=30)
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
-        return self.patience.call(lambda: self._send(method, path, body, query))
+        return self.retry_budget.call(lambda: self._send(method, path, body, query))
 
     def call_once(self, method: str, path: str, body: Any = None) -> Any:
-        """For a request that must not be doubled. After a PassingError it may or may not have worked."""
+        """For a request that must not be doubled. After a TransientError it may or may not have worked."""
         for _ in range(10):
             try:
                 return self._send(method, path, body, {})
@@ -42,7 +42,7 @@ class JsonApi:
         try:
             reply = self._client.request(method, path, json=body, params=query)
         except httpx.HTTPError as error:
-            raise PassingError(f"can't reach {self.name} ({type(error).__name__}).") from None
+            raise TransientError(f"can't reach {self.name} ({type(error).__name__}).") from None
         content = None
         with suppress(ValueError):
             content = reply.json()
@@ -57,6 +57,6 @@ class JsonApi:
         if reply.status_code == 404:
             raise NotFound(message)
         if not reply.is_client_error:
-            raise PassingError(message)
+            raise TransientError(message)
         advice = {401: " Check the API key.", 402: " Add credit to the account."}.get(reply.status_code, "")
         raise Rejected(message + advice, reply.status_code, content)

@@ -12,7 +12,7 @@ from facejob.records.base import RUN_ID_PATTERN, Record
 from facejob.records.hosts import Hosts, Publications
 from facejob.records.manifest import NUMBERED_PATTERN, Change, Manifest, with_changes
 from facejob.records.progress import Heartbeat, Result
-from facejob.records.spec import Control, Spec
+from facejob.records.spec import RunControl, Spec
 from facejob.records.sweep import Sweep
 from facejob.store.protocol import Store
 
@@ -23,14 +23,14 @@ CODE = "code.tar"
 AGENT = "agent.zip"
 NAMES: dict[type[Record], str] = {
     Spec: "spec.json",
-    Control: "control.json",
+    RunControl: "control.json",
     Hosts: "hosts.json",
     Publications: "published.json",
     Heartbeat: "heartbeat.json",
     Result: "result.json",
     Sweep: "sweep.json",
 }
-CLIENT_ONLY = (NAMES[Spec], NAMES[Control], NAMES[Hosts], NAMES[Publications], CODE, AGENT)
+CLIENT_ONLY = (NAMES[Spec], NAMES[RunControl], NAMES[Hosts], NAMES[Publications], CODE, AGENT)
 """What a host's credentials may not write."""
 DATA_FOLDERS = ("files/", "packs/")
 MANIFESTS, CHANGES = "manifests/", "changes/"

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from facejob.base.units import MIB
-from facejob.store.retry import PassingError, Patience, ServiceError
+from facejob.store.retry import RetryBudget, ServiceError, TransientError
 
 BLOCK = 8 * MIB
 _MOST_HASHED_PARTS = 64
@@ -80,7 +80,7 @@ class Source:
 
 
 class Store(ABC):
-    """Keys are relative, with forward slashes. Methods retry under `patience`, then raise ServiceError."""
+    """Keys are relative, with forward slashes. Methods retry under `retry_budget`, then raise ServiceError."""
 
     url: str
     pace: float = 1
@@ -88,7 +88,7 @@ class Store(ABC):
 
     def __init__(self, url: str) -> None:
         self.url = url
-        self.patience = Patience()
+        self.retry_budget = RetryBudget()
 
     @abstractmethod
     def _write(self, key: str, source: Source) -> bool:
@@ -126,9 +126,9 @@ class Store(ABC):
 
         def attempt() -> None:
             if not self._write(key, source) and self._stored_sha256(key) != source.sha256:
-                raise PassingError(f"{self.url} acknowledged {key} but holds other bytes")
+                raise TransientError(f"{self.url} acknowledged {key} but holds other bytes")
 
-        self.patience.call(attempt)
+        self.retry_budget.call(attempt)
         return source.sha256
 
     def copy(self, original: Listed, key: str) -> None:
@@ -149,7 +149,7 @@ class Store(ABC):
                     raise ServiceError(f"{key} in {self.url} is larger than it should be")
             return b"".join(blocks)
 
-        return b"" if length == 0 else self.patience.call(attempt)
+        return b"" if length == 0 else self.retry_budget.call(attempt)
 
     def find(self, key: str) -> bytes | None:
         try:
@@ -169,6 +169,6 @@ class Store(ABC):
             return digest.hexdigest()
 
         try:
-            return self.patience.call(attempt)
+            return self.retry_budget.call(attempt)
         except NotFound:
             return None

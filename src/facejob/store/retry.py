@@ -17,7 +17,7 @@ class ServiceError(FacejobError):
     """A store or a provider failed, and asking again won't help."""
 
 
-class PassingError(ServiceError):
+class TransientError(ServiceError):
     """Worth another try."""
 
     def __init__(self, message: str, retry_after: float = 0) -> None:
@@ -29,11 +29,11 @@ class GaveUp(ServiceError):
     """It kept failing for as long as we could wait."""
 
 
-class Patience:
+class RetryBudget:
     """How long one request may keep failing. It can be changed while requests wait."""
 
     def __init__(self, seconds: float = 20) -> None:
-        self.on_failure: Callable[[PassingError], None] = lambda _: None
+        self.on_failure: Callable[[TransientError], None] = lambda _: None
         self._changed = threading.Event()
         self.reset(seconds)
 
@@ -56,10 +56,10 @@ class Patience:
             self.reset(*before)
 
     def call(self, request: Callable[[], T]) -> T:
-        """What it raises is never a PassingError, so calls can be nested without multiplying the wait."""
+        """What it raises is never a TransientError, so calls can be nested without multiplying the wait."""
         try:
             return self._attempt(request)
-        except PassingError as error:
+        except TransientError as error:
             return self._retry(request, error)
 
     def _attempt(self, request: Callable[[], T]) -> T:
@@ -67,7 +67,7 @@ class Patience:
             raise GaveUp("the time that the quote left for saving has run out.")
         return request()
 
-    def _retry(self, request: Callable[[], T], failure: PassingError) -> T:
+    def _retry(self, request: Callable[[], T], failure: TransientError) -> T:
         first_failure, ceiling = time.monotonic(), 0.05
         while True:
             failing = time.monotonic() - max(first_failure, self._since)
@@ -80,5 +80,5 @@ class Patience:
             ceiling = min(2 * ceiling, 5)
             try:
                 return self._attempt(request)
-            except PassingError as error:
+            except TransientError as error:
                 failure = error

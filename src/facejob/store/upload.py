@@ -14,7 +14,7 @@ from typing import Generic, TypeVar
 from facejob.base.parallel import in_order
 from facejob.base.text import readable_name
 from facejob.base.units import MIB
-from facejob.records.manifest import Entry
+from facejob.records.manifest import FileEntry
 from facejob.store.protocol import BLOCK, Source, SourceChanged, Store
 from facejob.store.tar import TAR_END, tar_header, tar_padding
 
@@ -77,7 +77,7 @@ File = TypeVar("File", bound=LocalFile)
 class _Pack(Generic[File]):
     key: str
     tar: bytes
-    outcomes: list[tuple[File, Entry | SourceChanged]]
+    outcomes: list[tuple[File, FileEntry | SourceChanged]]
 
 
 @dataclass
@@ -88,7 +88,7 @@ class Uploader(Generic[File]):
     on_multipart: Callable[[str], None] = lambda _: None
     """Told the key of an upload that a kill could leave unfinished."""
 
-    def upload(self, files: Sequence[File]) -> Iterator[tuple[File, Entry | SourceChanged]]:
+    def upload(self, files: Sequence[File]) -> Iterator[tuple[File, FileEntry | SourceChanged]]:
         small = [file for file in files if file.may_be_packed]
         packed = len(small) > _FEW
         whole = [file for file in files if file.size <= BLOCK and not (packed and file.may_be_packed)]
@@ -101,14 +101,14 @@ class Uploader(Generic[File]):
         yield from in_order(self._plain, (f for f in files if BLOCK < f.size <= 3 * BLOCK), 4)
         yield from map(self._plain, (file for file in files if file.size > 3 * BLOCK))
 
-    def _plain(self, file: File) -> tuple[File, Entry | SourceChanged]:
+    def _plain(self, file: File) -> tuple[File, FileEntry | SourceChanged]:
         try:
             with file.opened() as source:
                 return file, self.send(file, source)
         except SourceChanged as change:
             return file, change
 
-    def send(self, file: LocalFile, source: Source) -> Entry:
+    def send(self, file: LocalFile, source: Source) -> FileEntry:
         """As one plain object, under a fresh key."""
         basename = re.sub(r"[^A-Za-z0-9._-]|^\.", "_", file.name.rpartition("/")[2][-100:])
         key = f"files/{secrets.token_hex(8)}/{basename}"
@@ -120,7 +120,7 @@ class Uploader(Generic[File]):
         entry.part_size, entry.part_sha256 = source.part_size, source.part_sha256
         return entry
 
-    def _send(self, pack: _Pack[File]) -> list[tuple[File, Entry | SourceChanged]]:
+    def _send(self, pack: _Pack[File]) -> list[tuple[File, FileEntry | SourceChanged]]:
         self.store.put(self.prefix + pack.key, pack.tar)
         self.on_sent(sum(file.size for file, _ in pack.outcomes))
         return pack.outcomes
@@ -128,7 +128,7 @@ class Uploader(Generic[File]):
 
 def _pack(files: list[File]) -> _Pack[File]:
     key = f"packs/{secrets.token_hex(8)}/pack.tar"
-    outcomes: list[tuple[File, Entry | SourceChanged]] = []
+    outcomes: list[tuple[File, FileEntry | SourceChanged]] = []
     tar = io.BytesIO()
     for file in files:
         try:
@@ -160,9 +160,9 @@ def _groups(files: Sequence[File]) -> Iterator[list[File]]:
         yield group
 
 
-def entry_of(file: LocalFile, sha256: str, key: str, offset: int | None = None) -> Entry:
+def entry_of(file: LocalFile, sha256: str, key: str, offset: int | None = None) -> FileEntry:
     path = readable_name(file.name)
-    return Entry(
+    return FileEntry(
         path=path,
         path_hex=None if path == file.name else os.fsencode(file.name).hex(),
         size=file.size,

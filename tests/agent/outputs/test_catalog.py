@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from facejob.agent.upload.catalog import Catalog
 from facejob.agent.upload.commits import Commits
 from facejob.records.hosts import Hosts
-from facejob.records.manifest import Entry, Manifest, Point, Segment, current_versions
+from facejob.records.manifest import FileEntry, Manifest, Point, Segment, current_versions
 from facejob.records.progress import Heartbeat
 from facejob.store.backends.folder import FolderStore
 from facejob.store.layout import Records
@@ -94,6 +94,6 @@ def test_commits_cost_what_changed_and_leave_few_objects(tmp_path):
 def test_fields_and_words_of_a_later_release_are_read():
     known = {"path": "a", "size": 1, "sha256": "0" * 64, "key": "files/0/a"}
     text = str({"format": 2, "files": [known | {"new": 1}], "new": []}).replace("'", '"')
-    assert Manifest.parse(text.encode(), "it").files == [Entry(**known)]
+    assert Manifest.parse(text.encode(), "it").files == [FileEntry(**known)]
     assert Heartbeat.parse(b'{"status": "hibernating", "started_at": 1}', "it").status == "running"
     assert Hosts.parse(b'{"teardown": "lent"}', "it").teardown == "pending"

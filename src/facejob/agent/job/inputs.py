@@ -9,12 +9,12 @@ from facejob.base.errors import CorruptError, FacejobError
 from facejob.base.parallel import in_order
 from facejob.providers.host_folder import CONTAINER_INPUTS
 from facejob.records.launch import Access
-from facejob.records.manifest import Entry, current_versions, tree_digest
+from facejob.records.manifest import FileEntry, current_versions, tree_digest
 from facejob.records.spec import Input
 from facejob.store.download import Download, describe
 from facejob.store.layout import Records
 from facejob.store.protocol import BLOCK, Listed, Store
-from facejob.store.retry import Patience
+from facejob.store.retry import RetryBudget
 from facejob.store.unpack import archive_stem, unpack
 
 
@@ -66,12 +66,12 @@ def _writable(path: Path, size: int, folder: Path) -> Path:
         return path
 
 
-def complete_files(records: Records) -> list[Entry]:
+def complete_files(records: Records) -> list[FileEntry]:
     manifest = records.manifest()
     return [entry for entry in current_versions(manifest.files if manifest else ()) if entry.complete]
 
 
-def fetch_all(records: Records, entries: list[Entry], folder: Path) -> None:
+def fetch_all(records: Records, entries: list[FileEntry], folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if bad := Download(records, folder).run(entries).bad:
         raise CorruptError(f"in {records.prefix}, {describe(bad)}.")
@@ -81,7 +81,7 @@ def _from_s3(access: Access, folder: Path) -> tuple[Path, str]:
     from facejob.inputs.remote import s3_objects
 
     store, objects, member = s3_objects(access.url, access.credentials)
-    store.patience = Patience(120)
+    store.retry_budget = RetryBudget(120)
 
     def fetch(item: Listed) -> tuple[str, str]:
         path, digest = folder / item.key, hashlib.sha256()
@@ -115,7 +115,7 @@ def _from_hub(given: Input, access: Access, folder: Path) -> Path:
                 local_dir=folder,
             )
 
-    Patience(120).call(download)
+    RetryBudget(120).call(download)
     shutil.rmtree(folder / ".cache" / "huggingface", ignore_errors=True)
     return folder / given.member
 
@@ -134,6 +134,6 @@ def _from_web(given: Input, access: Access, folder: Path) -> Path:
                 file.write(block)
         return digest.hexdigest()
 
-    if (found := Patience(120).call(download)) != given.digest:
+    if (found := RetryBudget(120).call(download)) != given.digest:
         raise FacejobError(f"{given.source} has the SHA-256 {found}, not {given.digest}.")
     return path

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from facejob.base.units import duration, usd
 from facejob.records.launch import Launch
 from facejob.records.progress import Outcome
-from facejob.records.spec import Control
+from facejob.records.spec import RunControl
 
 _PARKING_SECONDS = 20
 
@@ -25,7 +25,7 @@ class Limits:
         self._cancelled = self.host_is_closing = False
         self.job_started_at = math.inf
 
-    def obey(self, control: Control | None) -> None:
+    def obey(self, control: RunControl | None) -> None:
         if control:
             self._cancelled |= control.cancel
             self._timeout = control.timeout or self._timeout

@@ -14,7 +14,7 @@ from facejob.base.text import readable_name, some
 from facejob.metrics.files import METRICS_FILE
 from facejob.providers.host_folder import HostFolder
 from facejob.records.base import RUN_ID_PATTERN
-from facejob.records.manifest import Entry, Point
+from facejob.records.manifest import FileEntry, Point
 from facejob.records.spec import Spec
 from facejob.store.layout import Records
 
@@ -24,7 +24,7 @@ _OWN_FOLDER_OF_EACH_PROCESS = "/proc/self/cwd/.."
 @dataclass
 class Restored:
     point: Point
-    entries: dict[str, Entry]
+    entries: dict[str, FileEntry]
     notes: list[str] = field(default_factory=list)
 
     @property
@@ -54,7 +54,7 @@ def restore(source: Records, own: Records, spec: Spec, folder: HostFolder, code:
     return restored
 
 
-def _set_rivals_aside(entries: Mapping[str, Entry], work: Path, code: Collection[str]) -> list[str]:
+def _set_rivals_aside(entries: Mapping[str, FileEntry], work: Path, code: Collection[str]) -> list[str]:
     """Scripts go on from the highest number or the newest time, so no checkpoint in the project may have either."""
     places = {name: place_of(name) for name in entries if is_model_name(name)}
     highest: dict[str, list[float]] = {}
@@ -73,7 +73,7 @@ def _set_rivals_aside(entries: Mapping[str, Entry], work: Path, code: Collection
     return removed
 
 
-def date_folders(entries: Mapping[str, Entry], work: Path) -> None:
+def date_folders(entries: Mapping[str, FileEntry], work: Path) -> None:
     """Libraries rotate their checkpoint folders by time."""
     newest: dict[str, float] = {}
     for name, entry in entries.items():

@@ -11,7 +11,7 @@ from enum import Enum, auto
 from facejob.agent.outputs.formats import SQLITE
 from facejob.agent.outputs.kinds import Kind, Place, is_set_up_name, kind_of, place_of
 from facejob.base.units import KIB
-from facejob.records.manifest import Entry
+from facejob.records.manifest import FileEntry
 from facejob.store.protocol import Source
 from facejob.store.upload import LocalFile
 
@@ -77,7 +77,7 @@ class Version(LocalFile):
     """Set once it is part of a finished save."""
     dropped: bool = False
     """It will never be in a restore point."""
-    entry: Entry | None = field(default=None, repr=False)
+    entry: FileEntry | None = field(default=None, repr=False)
 
     __hash__ = object.__hash__
     __eq__ = object.__eq__

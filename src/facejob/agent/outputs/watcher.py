@@ -27,7 +27,7 @@ from facejob.agent.outputs.verdicts import (
 )
 from facejob.agent.outputs.versions import Verdict, Version
 from facejob.base.units import KIB, MIB
-from facejob.records.manifest import Entry
+from facejob.records.manifest import FileEntry
 from facejob.store.protocol import SourceChanged
 from facejob.store.upload import LocalFile
 
@@ -81,7 +81,7 @@ class Watcher:
         """Of each file that the job has now."""
         return {name: file.version for name, file in self._files.items()}
 
-    def inherit(self, entries: Mapping[str, Entry]) -> list[Version]:
+    def inherit(self, entries: Mapping[str, FileEntry]) -> list[Version]:
         """The restored files, before the job starts. They are stored already."""
         versions = []
         for name, path, found in self.tree.walk(final=True):

@@ -14,7 +14,7 @@ from facejob.base.errors import FacejobError
 from facejob.metrics.files import SERIES_FILE, parse_series
 from facejob.providers.host_folder import HostFolder
 from facejob.records.progress import Heartbeat
-from facejob.records.spec import Control
+from facejob.records.spec import RunControl
 from facejob.store.backends.folder import FolderStore
 from facejob.store.layout import Records
 
@@ -23,11 +23,11 @@ _BEATS_EVERY = 5  # In units of the store's pace.
 _GPU_SECONDS = 5
 
 
-class Pulse:
+class HeartbeatSender:
     def __init__(self, folder: HostFolder, limits: Limits, log: Log) -> None:
         self._folder, self._limits, self._log = folder, limits, log
         self._local = Records(FolderStore(folder.root, durable=False))
-        self._local.store.patience.reset(0)
+        self._local.store.retry_budget.reset(0)
         self.heartbeat = Heartbeat(started_at=time.time())
         self.saving: Callable[[], dict[str, Any]] = dict
         """The heartbeat's fields that tell how the outputs stand."""
@@ -45,21 +45,21 @@ class Pulse:
     def exchange(self, records: Records) -> None:
         """Beat, then listen. A client that cancels, then finds no heartbeat, knows the job won't start."""
         records.write(self.update())
-        self._limits.obey(records.read(Control))
-        self._limits.obey(self._local.read(Control))
+        self._limits.obey(records.read(RunControl))
+        self._limits.obey(self._local.read(RunControl))
 
     def follow_folder(self) -> None:
         while not self.stopped.wait(_LOCAL_SECONDS):
             self.update(**self.saving(), metrics=self._latest_metrics())
             with suppress(FacejobError):
-                self._limits.obey(self._local.read(Control))
+                self._limits.obey(self._local.read(RunControl))
 
     def follow_store(self, records: Records) -> None:
         turn, status = 0, self.heartbeat.status
         while not self.stopped.wait(records.store.pace):
             turn += 1
             with suppress(FacejobError):
-                self._limits.obey(records.read(Control))
+                self._limits.obey(records.read(RunControl))
             with suppress(FacejobError):
                 if not self.stopped.is_set() and (turn % _BEATS_EVERY == 0 or status != self.heartbeat.status):
                     status = self.heartbeat.status

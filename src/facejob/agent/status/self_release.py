@@ -9,13 +9,13 @@ from contextlib import suppress
 from typing import Any
 
 from facejob.providers.protocol import LAST_PIECE, host_name
-from facejob.records.launch import Call, Controls, Launch
+from facejob.records.launch import Call, Launch, ReleaseCalls
 
 _RELAY_SECONDS = 60
 
 
-class OwnHost:
-    def __init__(self, controls: Controls | None) -> None:
+class SelfRelease:
+    def __init__(self, controls: ReleaseCalls | None) -> None:
         self._controls = controls
         self.can_park = controls is None or bool(controls.park)
 

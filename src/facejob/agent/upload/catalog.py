@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 
 from facejob.base.units import MIB
-from facejob.records.manifest import Change, Entry, Manifest, Point, by_name
+from facejob.records.manifest import Change, FileEntry, Manifest, Point, by_name
 
 KEPT_VERSIONS = KEPT_POINTS = 2
 
@@ -15,12 +15,12 @@ class Catalog:
         """`last_versions` are those in another store, whose numbering this one goes on with."""
         self.points: list[Point] = []
         self.unused_keys: set[str] = set()
-        self._versions: dict[str, list[Entry]] = {}
+        self._versions: dict[str, list[FileEntry]] = {}
         self._last_elsewhere = last_versions or {}
         self._uses = Counter[str]()
-        self._large: dict[tuple[int, float], Entry] = {}
+        self._large: dict[tuple[int, float], FileEntry] = {}
         self._with_history: set[str] = set()
-        self._changed: dict[str, Entry | None] = {}
+        self._changed: dict[str, FileEntry | None] = {}
         """Names, and what their newest entry was at the last commit."""
         if manifest:
             self._load(manifest)
@@ -34,34 +34,34 @@ class Catalog:
         for name, versions in by_name(manifest.files).items():
             self._set(name, versions)
 
-    def entries(self) -> list[Entry]:
+    def entries(self) -> list[FileEntry]:
         return [entry for versions in self._versions.values() for entry in versions]
 
-    def versions(self, name: str) -> list[Entry]:
+    def versions(self, name: str) -> list[FileEntry]:
         return self._versions.get(name, [])
 
-    def current(self, name: str) -> Entry | None:
+    def current(self, name: str) -> FileEntry | None:
         return next((entry for entry in self.versions(name) if entry.is_current), None)
 
     def last_versions(self) -> dict[str, int]:
         return {name: versions[-1].version for name, versions in self._versions.items()}
 
-    def likely_twins(self, name: str, size: int, modified: float) -> list[Entry]:
+    def likely_twins(self, name: str, size: int, modified: float) -> list[FileEntry]:
         """Entries that may have the same bytes: it was stored by an earlier agent, or has been renamed or linked."""
         own = [entry for entry in self.versions(name) if (entry.size, entry.modified) == (size, modified)]
         return own[::-1] or [*filter(None, [self._large.get((size, modified))])]
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: FileEntry) -> None:
         """It is stored, but in no point yet."""
         versions = self.versions(entry.name)
         entry.version = max(versions[-1].version if versions else 0, self._last_elsewhere.get(entry.name, 0)) + 1
         entry.complete, entry.since, entry.until = False, None, None
         self._set(entry.name, [*versions, entry])
 
-    def remove(self, entry: Entry) -> None:
+    def remove(self, entry: FileEntry) -> None:
         self._set(entry.name, [other for other in self.versions(entry.name) if other is not entry])
 
-    def relocate(self, entry: Entry, copy: Entry) -> None:
+    def relocate(self, entry: FileEntry, copy: FileEntry) -> None:
         """Its bytes are now where the copy's are."""
         versions = self.versions(entry.name)
         self._set(entry.name, [])
@@ -69,7 +69,9 @@ class Catalog:
         entry.part_size, entry.part_sha256 = copy.part_size, copy.part_sha256
         self._set(entry.name, versions)
 
-    def advance(self, point: Point, entries: Iterable[Entry], deleted: Iterable[str], growing: Collection[str]) -> None:
+    def advance(
+        self, point: Point, entries: Iterable[FileEntry], deleted: Iterable[str], growing: Collection[str]
+    ) -> None:
         """Change the newest point, or follow it with another. An unfinished version never displaces a complete one."""
         self.points = [*(older for older in self.points if older.number < point.number), point]
         certain = next((older for older in reversed(self.points) if older.certain), None)
@@ -83,7 +85,7 @@ class Catalog:
         for name in list(self._with_history):
             self._prune(name)
 
-    def _promote(self, entry: Entry, number: int, *, growing: bool) -> None:
+    def _promote(self, entry: FileEntry, number: int, *, growing: bool) -> None:
         if entry.is_current:
             return
         others = [other for other in self.versions(entry.name) if other is not entry]
@@ -128,7 +130,7 @@ class Catalog:
     def pin(self, number: int) -> None:
         self.points = [p.model_copy(update={"pinned": True}) if p.number == number else p for p in self.points]
 
-    def _set(self, name: str, versions: list[Entry]) -> None:
+    def _set(self, name: str, versions: list[FileEntry]) -> None:
         before = self._versions.pop(name, [])
         self._changed.setdefault(name, before[-1] if before else None)
         for entry in before:
@@ -157,9 +159,9 @@ class Catalog:
     def changed_count(self) -> int:
         return len(self._changed)
 
-    def change(self) -> tuple[list[Entry], list[str]]:
+    def change(self) -> tuple[list[FileEntry], list[str]]:
         """The entries and the removed names of a `Change` since `committed` was called."""
-        entries: list[Entry] = []
+        entries: list[FileEntry] = []
         removed = []
         for name, last in self._changed.items():
             entries += (_without_known_segments(entry, last) for entry in self.versions(name))
@@ -171,12 +173,12 @@ class Catalog:
         self._changed = {}
 
 
-def _keys(entries: Iterable[Entry]) -> list[str]:
+def _keys(entries: Iterable[FileEntry]) -> list[str]:
     own = (entry for entry in entries if not entry.origin)
     return [key for entry in own for key in ([s.key for s in entry.segments] if entry.segments else [entry.key])]
 
 
-def _without_known_segments(entry: Entry, last: Entry | None) -> Entry:
+def _without_known_segments(entry: FileEntry, last: FileEntry | None) -> FileEntry:
     known = last.segments if last else None
     if not entry.segments or not known or entry.segments[: len(known)] != known:
         return entry

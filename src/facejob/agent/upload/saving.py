@@ -26,7 +26,7 @@ from facejob.store.layout import Records
 from facejob.store.protocol import SourceChanged
 from facejob.store.retry import ServiceError
 
-_LIVE_PATIENCE_SECONDS = 60  # After this, a newer restore point may take the place of the one that was begun.
+_LIVE_RETRY_SECONDS = 60  # After this, a newer restore point may take the place of the one that was begun.
 _MOST_FOLDERS = 50
 
 
@@ -51,7 +51,7 @@ class Saving:
 
     def follow(self, watcher: Watcher, report: Callable[[str], None]) -> None:
         """While the job runs."""
-        self.records.store.patience.reset(_LIVE_PATIENCE_SECONDS)
+        self.records.store.retry_budget.reset(_LIVE_RETRY_SECONDS)
         self.syncing = supervised("storing the outputs", self.attach(watcher).follow, report, watcher.outbox.finished)
 
     def progress(self) -> dict[str, Any]:
@@ -93,7 +93,7 @@ class Saving:
             **dict(ending) | {"notes": notes},
             manifest=manifest,
             file_count=len(sync.catalog.last_versions()),
-            hold_seconds=held_seconds + self.records.store.patience.waited,
+            hold_seconds=held_seconds + self.records.store.retry_budget.waited,
             sealed_at=time.time(),
         )
         try:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from facejob.agent.outputs.versions import Version
 from facejob.agent.upload.catalog import Catalog
 from facejob.base.parallel import in_order
-from facejob.records.manifest import Entry
+from facejob.records.manifest import FileEntry
 from facejob.store.download import Download, key_of
 from facejob.store.layout import Records
 from facejob.store.protocol import NotFound, Source, SourceChanged
@@ -37,9 +37,9 @@ def make_self_contained(
     return lost
 
 
-def _copies(records: Records, entries: Iterable[Entry]) -> Iterator[tuple[Entry, Entry]]:
+def _copies(records: Records, entries: Iterable[FileEntry]) -> Iterator[tuple[FileEntry, FileEntry]]:
     """The store copies them by itself, which spares the uplink. The copies are then read back."""
-    by_key: defaultdict[str, list[Entry]] = defaultdict(list)
+    by_key: defaultdict[str, list[FileEntry]] = defaultdict(list)
     for entry in entries:
         by_key[key_of(records, entry)].append(entry)
 
@@ -55,7 +55,7 @@ def _copies(records: Records, entries: Iterable[Entry]) -> Iterator[tuple[Entry,
     return ((entry, own) for entry, own in pairs if id(own) in good)
 
 
-def _sources(records: Records, entry: Entry, version: Version | None) -> Iterator[Source]:
+def _sources(records: Records, entry: FileEntry, version: Version | None) -> Iterator[Source]:
     if version and version.entry is entry:
         with suppress(SourceChanged), version.opened() as source:
             yield source

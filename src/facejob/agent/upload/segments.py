@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from facejob.agent.outputs.versions import SMALLEST_IN_SEGMENTS, Version
 from facejob.base.units import MIB
-from facejob.records.manifest import Entry, Segment
+from facejob.records.manifest import FileEntry, Segment
 from facejob.store.protocol import BLOCK, Source
 from facejob.store.upload import Uploader
 
 _MERGED_AT_ONCE = 64
 
 
-def send_new_end(uploader: Uploader[Version], version: Version, stored: Entry) -> Entry | None:
+def send_new_end(uploader: Uploader[Version], version: Version, stored: FileEntry) -> FileEntry | None:
     """None unless the file starts with all that is stored. Raises SourceChanged."""
     if stored.origin or stored.offset is not None or not SMALLEST_IN_SEGMENTS <= stored.size <= version.size:
         return None

@@ -14,7 +14,7 @@ from facejob.agent.upload.commits import Commits
 from facejob.agent.upload.segments import send_new_end
 from facejob.base.globs import Globs
 from facejob.base.units import MIB
-from facejob.records.manifest import Entry, Point
+from facejob.records.manifest import FileEntry, Point
 from facejob.store.layout import Records
 from facejob.store.protocol import SourceChanged
 from facejob.store.retry import ServiceError
@@ -190,7 +190,7 @@ class Sync:
             self._bytes_of_wave = 0
         return failures
 
-    def _outcomes(self, wave: list[Version]) -> Iterator[tuple[Version, Entry | SourceChanged]]:
+    def _outcomes(self, wave: list[Version]) -> Iterator[tuple[Version, FileEntry | SourceChanged]]:
         new = []
         for version in wave:
             try:
@@ -202,7 +202,7 @@ class Sync:
                 yield version, change
         yield from self.uploader.upload(new)
 
-    def _twin(self, version: Version) -> Entry | None:
+    def _twin(self, version: Version) -> FileEntry | None:
         twins = self.catalog.likely_twins(version.name, version.size, version.modified_ns / 1e9)
         sha256 = version.sha256() if twins else None
         for twin in twins:
@@ -213,7 +213,7 @@ class Sync:
                 return replace(twin, path=named.path, path_hex=named.path_hex)
         return None
 
-    def _new_end(self, version: Version) -> Entry | None:
+    def _new_end(self, version: Version) -> FileEntry | None:
         stored = self.catalog.current(version.name) if version.growing and not self._outbox.finished.is_set() else None
         return send_new_end(self.uploader, version, stored) if stored else None
 

@@ -49,7 +49,7 @@ def gc(store: Store = None, as_json: Json = False) -> None:
 
     with client_for(store, as_json) as client:
         findings = list(collect(client))
-        client.observer.close()
+        client.reporter.close()
         if as_json:
             emit_json(findings)
         elif findings:

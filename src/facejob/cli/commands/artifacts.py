@@ -67,7 +67,7 @@ def get(
         fetched = fetch(found, out, paths or (), version)
         files = [*fetched.written, *fetched.already_right]
         if suspect := [entry.path for entry in files if not entry.complete]:
-            client.observer.note(f"the job may not have finished saving {some(suspect)}.")
+            client.reporter.note(f"the job may not have finished saving {some(suspect)}.")
         if as_json:
             listed = [{"path": e.path, "size": e.size, "sha256": e.sha256, "version": e.version} for e in files]
             return emit_json(

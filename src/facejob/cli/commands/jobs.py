@@ -90,10 +90,10 @@ def build(job: JobName, gpu: Gpu = False, as_json: Json = False) -> None:
 
     with client_for(None, as_json) as client:
         builder, image = build_image(client, job, gpu=gpu)
-        client.observer.close()
+        client.reporter.close()
         if as_json:
             return emit_json({"image": image.tag, "id": image.id, "built": builder.built})
-        client.observer.note(f"built: {', '.join(builder.built)}" if builder.built else "nothing has changed")
+        client.reporter.note(f"built: {', '.join(builder.built)}" if builder.built else "nothing has changed")
         return print(image.tag)
 
 
@@ -112,5 +112,5 @@ def push(
         if not (registry := registry or client.settings.registry):
             raise FacejobError("there is no registry. Give --registry HOST/NAME, or set FACEJOB_REGISTRY.")
         reference = push_image(client, job, registry, gpu=gpu, public=public)
-        client.observer.close()
+        client.reporter.close()
         return emit_json({"image": reference}) if as_json else print(reference)

@@ -31,13 +31,13 @@ NoGate = Annotated[bool, Option("--no-gate", help="Publish although there is no 
 def client_for(store: str | None, as_json: bool, fallback_store: str | None = None) -> Iterator["Client"]:
     """Progress goes to the terminal while it is open. Afterwards, any host that may be billing is named."""
     from facejob.base.settings import load_settings
-    from facejob.cli.views.progress import make_observer, mention_hosts
+    from facejob.cli.views.progress import make_reporter, mention_hosts
     from facejob.runner.client import Client
 
-    observer = make_observer(logs_to_stdout=not as_json)
-    client = Client(load_settings(store=store, fallback_store=fallback_store), observer)
+    reporter = make_reporter(logs_to_stdout=not as_json)
+    client = Client(load_settings(store=store, fallback_store=fallback_store), reporter)
     try:
         yield client
     finally:
-        observer.close()
+        reporter.close()
         mention_hosts(client.settings.home)

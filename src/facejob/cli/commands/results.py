@@ -39,7 +39,7 @@ def publish(
             public=public,
             dry_run=dry_run,
         )
-        client.observer.close()
+        client.reporter.close()
         files, made = [artifact_of(stored) for stored in outcome.files], outcome.publication
         if as_json:
             where = {"commit": made and made.commit, "url": made and made.url}

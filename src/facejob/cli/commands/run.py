@@ -107,7 +107,7 @@ def _confirming(client: "Client", yes: bool) -> Callable[["Plan"], bool]:
         from facejob.cli.views.output import ask, print_fields
         from facejob.cli.views.plan import quote_fields
 
-        client.observer.close()
+        client.reporter.close()
         print_fields(quote_fields(plan), sys.stderr)
         return yes or ask("Rent it?")
 
@@ -140,11 +140,11 @@ def run(
         try:
             receipt = run_job(client, request, _confirming(client, yes), detach=detach)
         except KeyboardInterrupt:
-            if client.observer.cancelled.is_set():
+            if client.reporter.cancelled.is_set():
                 where = f" --store {shlex.quote(request.store)}" if request.store else ""
-                client.observer.note(f"stopped waiting. The host goes on saving: see `facejob runs wait last{where}`.")
+                client.reporter.note(f"stopped waiting. The host goes on saving: see `facejob runs wait last{where}`.")
             raise
-        client.observer.close()
+        client.reporter.close()
         print_receipt(receipt, as_json=as_json, store=request.store)
     was_started = not receipt.no_host and receipt.status != "cancelled"
     raise Exit(0 if detach and was_started else receipt.exit)
@@ -183,6 +183,6 @@ def sweep(
             return
         confirm = _confirming(client, yes)
         outcome = run_sweep(client, request, values, confirm, max_parallel=max_parallel, name=name, detach=detach)
-        client.observer.close()
+        client.reporter.close()
         print_sweep(outcome, sort, csv, as_json=as_json)
     raise Exit(outcome.exit)

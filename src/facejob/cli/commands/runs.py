@@ -53,7 +53,7 @@ def _print_receipt(run: str, store: str | None, as_json: bool, *, full: bool) ->
 
     with client_for(store, as_json) as client:
         found = current_receipt(find_run(client, run))
-        client.observer.close()
+        client.reporter.close()
         print_receipt(found, as_json=as_json, store=store, full=full)
 
 
@@ -75,7 +75,7 @@ def wait(run: RunName, store: Store = None, as_json: Json = False) -> None:
 
     with client_for(store, as_json) as client:
         ended = finish(find_run(client, run))
-        client.observer.close()
+        client.reporter.close()
         print_receipt(ended, as_json=as_json, store=store)
     raise Exit(ended.exit)
 
@@ -92,7 +92,7 @@ def cancel(run: RunName, store: Store = None, as_json: Json = False) -> None:
         found = find_run(client, run)
         actions.cancel(found)
         ended = make_receipt(found, follow(found, logs=False))
-        client.observer.close()
+        client.reporter.close()
         print_receipt(ended, as_json=as_json, store=store)
     raise Exit(ended.safety_exit)
 
@@ -167,7 +167,7 @@ def logs(
     if raw and sys.stdout.isatty():
         raise FacejobError("a raw log could take over the terminal. Send it to a file or a pipe.")
     with client_for(store, as_json) as client:
-        printer = client.observer = LogPrinter(raw=raw, as_json=as_json)
+        printer = client.reporter = LogPrinter(raw=raw, as_json=as_json)
         found = find_run(client, run)
         if follow:
             from facejob.runner.drive.follow import follow as follow_run
@@ -191,6 +191,6 @@ def recover(
 
     with client_for(None, as_json, to) as client:
         ended = actions.recover(find_run(client, run), to and normalize_url(to))
-        client.observer.close()
+        client.reporter.close()
         print_receipt(ended, as_json=as_json)
     raise Exit(ended.safety_exit)

@@ -13,23 +13,23 @@ from rich.text import Text
 
 from facejob.base.text import log_text, one_line
 from facejob.base.units import duration, size
-from facejob.cli.views.progress import PlainObserver
+from facejob.cli.views.progress import PlainReporter
 from facejob.reports.tables import flat, is_number, shown
 
 if TYPE_CHECKING:
-    from facejob.runner.runs.state import State
+    from facejob.runner.runs.state import RunState
 
 _LONGEST_LINE = 10_000
 _STYLES = {"succeeded": "green", "held": "yellow", "running": "cyan", "starting": "cyan", "saving": "cyan"}
 
 
-class LiveObserver(PlainObserver):
+class LiveReporter(PlainReporter):
     def __init__(self) -> None:
         super().__init__(logs_to_stdout=False)
         self._console = Console(stderr=True, highlight=False, markup=False, emoji=False)
         self._spinner, self._since = Spinner("dots"), time.monotonic()
         self._unfinished_line = ""
-        self._states: dict[str, tuple[str, State]] = {}
+        self._states: dict[str, tuple[str, RunState]] = {}
         self._cells: Sequence[tuple[str, Mapping[str, Any]]] = ()
         self._live: Live | None = None
 
@@ -65,7 +65,7 @@ class LiveObserver(PlainObserver):
         self._cells = cells
         self._start()
 
-    def state(self, run_id: str, state: "State") -> None:
+    def state(self, run_id: str, state: "RunState") -> None:
         self._states[run_id[:-2] if self._cells else ""] = (run_id, state)
         self._step = ""
         self._start()
@@ -109,7 +109,7 @@ def _line(text: str, style: str = "") -> Text:
     return Text(text, style, no_wrap=True, overflow="ellipsis")
 
 
-def _headline(run_id: str, state: "State") -> str:
+def _headline(run_id: str, state: "RunState") -> str:
     parts = [f"{run_id} {state.status}", one_line(state.reason)]
     if heartbeat := state.heartbeat:
         if heartbeat.bytes_waiting:
@@ -122,7 +122,7 @@ def _headline(run_id: str, state: "State") -> str:
     return " · ".join(filter(None, parts))
 
 
-def _metrics(state: "State") -> str:
+def _metrics(state: "RunState") -> str:
     values = state.result.metrics if state.result else state.heartbeat.metrics if state.heartbeat else {}
     numbers = [(name, value) for name, value in flat(values).items() if is_number(value)]
     return "  ".join(f"{one_line(name)} {shown(float(f'{value:.4g}'))}" for name, value in numbers[:8])

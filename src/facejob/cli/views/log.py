@@ -4,10 +4,10 @@ import sys
 
 from facejob.base.text import log_text
 from facejob.cli.views.output import emit_json
-from facejob.cli.views.progress import PlainObserver
+from facejob.cli.views.progress import PlainReporter
 
 
-class LogPrinter(PlainObserver):
+class LogPrinter(PlainReporter):
     def __init__(self, *, raw: bool, as_json: bool) -> None:
         super().__init__(logs_to_stdout=True)
         self._raw = raw

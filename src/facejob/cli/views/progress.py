@@ -9,13 +9,13 @@ from typing import TYPE_CHECKING
 
 from facejob.base.text import log_text
 from facejob.cli.views.output import tell
-from facejob.runner.reporter import Observer
+from facejob.runner.reporter import Reporter
 
 if TYPE_CHECKING:
-    from facejob.runner.runs.state import State
+    from facejob.runner.runs.state import RunState
 
 
-class PlainObserver(Observer):
+class PlainReporter(Reporter):
     wants_logs = True
 
     def __init__(self, *, logs_to_stdout: bool) -> None:
@@ -47,7 +47,7 @@ class PlainObserver(Observer):
     def sweep(self, cells: object) -> None:
         self._in_sweep = True
 
-    def state(self, run_id: str, state: "State") -> None:
+    def state(self, run_id: str, state: "RunState") -> None:
         if self._in_sweep and self._statuses.get(run_id) != state.status and not state.is_live:
             self._statuses[run_id] = state.status
             self.note(f"{run_id} {state.status}{'' if state.status == 'succeeded' else f': {state.reason}'}")
@@ -65,12 +65,12 @@ class PlainObserver(Observer):
             self.log(b"\n")
 
 
-def make_observer(*, logs_to_stdout: bool) -> PlainObserver:
+def make_reporter(*, logs_to_stdout: bool) -> PlainReporter:
     if sys.stderr.isatty() and (sys.stdout.isatty() or not logs_to_stdout) and os.environ.get("TERM") != "dumb":
-        from facejob.cli.views.live import LiveObserver
+        from facejob.cli.views.live import LiveReporter
 
-        return LiveObserver()
-    return PlainObserver(logs_to_stdout=logs_to_stdout)
+        return LiveReporter()
+    return PlainReporter(logs_to_stdout=logs_to_stdout)
 
 
 def mention_hosts(home: Path) -> None:

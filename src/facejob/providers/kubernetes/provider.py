@@ -14,7 +14,7 @@ from facejob.providers.host_folder import CONTAINER_FOLDER
 from facejob.providers.kubernetes import objects
 from facejob.providers.protocol import Host, HostRequest, HostState, Provider, host_name, run_id_in
 from facejob.store.protocol import NotFound
-from facejob.store.retry import PassingError, Patience, ServiceError
+from facejob.store.retry import RetryBudget, ServiceError, TransientError
 
 _BAD_IMAGE = ("ImagePullBackOff", "InvalidImageName", "ErrImageNeverPull")
 
@@ -33,7 +33,7 @@ class KubernetesProvider(Provider):
             from kubernetes import client, config
         except ImportError:
             raise FacejobError("Kubernetes needs its client beside facejob: pip install kubernetes.") from None
-        self._settings, self._patience, self._api_error = settings, Patience(), client.ApiException
+        self._settings, self._retry_budget, self._api_error = settings, RetryBudget(), client.ApiException
         try:
             api = config.new_client_from_config()
             context = config.list_kube_config_contexts()[1]["context"]
@@ -48,16 +48,16 @@ class KubernetesProvider(Provider):
                 reply = method(namespace=self._namespace, _preload_content=False, _request_timeout=20, **arguments)
                 return json.loads(reply.data)
             except HTTPError as error:
-                raise PassingError(f"can't reach the cluster ({type(error).__name__}).") from None
+                raise TransientError(f"can't reach the cluster ({type(error).__name__}).") from None
             except self._api_error as error:
                 said = error.reason
                 with suppress(ValueError, TypeError, KeyError):
                     said = json.loads(error.body)["message"]
-                kinds = {404: NotFound, 409: _Exists, 429: PassingError}
-                kind = PassingError if error.status >= 500 else kinds.get(error.status, ServiceError)
+                kinds = {404: NotFound, 409: _Exists, 429: TransientError}
+                kind = TransientError if error.status >= 500 else kinds.get(error.status, ServiceError)
                 raise kind(f"Kubernetes answered {error.status}: {said}") from None
 
-        return self._patience.call(attempt)
+        return self._retry_budget.call(attempt)
 
     def _items(self, method: Callable[..., Any], run_id: str | None) -> list[dict[str, Any]]:
         selector = f"{objects.RUN_LABEL}={run_id}" if run_id else objects.RUN_LABEL

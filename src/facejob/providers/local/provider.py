@@ -16,12 +16,12 @@ from facejob.store.backends.folder import FolderStore
 from facejob.store.protocol import Store
 
 
-def ended_host(run_id: str, window: Store) -> Host:
+def ended_host(run_id: str, host_files: Store) -> Host:
     """The host of a run whose agent is no longer there."""
-    ended = (window.find(ENDED) or b"").decode(errors="replace")
+    ended = (host_files.find(ENDED) or b"").decode(errors="replace")
     if ended.startswith("refused "):
         return Host(run_id, run_id, "failed", ended.removeprefix("refused "))
-    said = (window.find(AGENT_LOG) or b"").decode(errors="replace").strip().rpartition("\n")[2]
+    said = (host_files.find(AGENT_LOG) or b"").decode(errors="replace").strip().rpartition("\n")[2]
     return Host(run_id, run_id, "held" if ended == "held" else "stopped", said)
 
 
@@ -38,7 +38,7 @@ class LocalProvider(Provider):
     def folder(self, run_id: str) -> str:
         return str(self.root / run_id)
 
-    def window(self, run_id: str) -> Store:
+    def host_files(self, run_id: str) -> Store:
         return FolderStore(self.root / run_id, durable=False)
 
     def create(self, request: HostRequest) -> str:
@@ -61,7 +61,7 @@ class LocalProvider(Provider):
             return None
         if self._agent_lives(run_id):
             return Host(run_id, run_id, "running")
-        return ended_host(run_id, self.window(run_id)) if (self.root / run_id).is_dir() else None
+        return ended_host(run_id, self.host_files(run_id)) if (self.root / run_id).is_dir() else None
 
     def _agent_lives(self, run_id: str) -> bool:
         """An agent holds a lock on its folder, which no reused process id can fake."""

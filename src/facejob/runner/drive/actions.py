@@ -7,14 +7,14 @@ from contextlib import suppress
 from facejob.base.errors import CorruptError, FacejobError, TeardownError
 from facejob.base.units import duration
 from facejob.records.receipt import Receipt
-from facejob.records.spec import Control
+from facejob.records.spec import RunControl
 from facejob.runner.drive.driver import finish
 from facejob.runner.drive.launcher import erase
 from facejob.runner.hosts.boot import TEARDOWN_POLLS, seal_unstarted
 from facejob.runner.hosts.recover import wake
 from facejob.runner.runs.resume import check_has_no_heirs
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.state import State
+from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import abandon, destroy, observe
 from facejob.store.retry import ServiceError
 
@@ -22,7 +22,7 @@ from facejob.store.retry import ServiceError
 def cancel(run: Run) -> None:
     state = observe(run)
     if not state.is_live:
-        run.client.observer.note(f"run {run.id} is {state.status} already.")
+        run.client.reporter.note(f"run {run.id} is {state.status} already.")
         return
     run.control(cancel=True)
     # No agent is listening yet. If the command that started the run still waits, it releases the host.
@@ -37,7 +37,7 @@ def extend(run: Run, more: float | None, timeout: float | None) -> float:
     state = observe(run)
     if state.status not in ("starting", "running"):
         raise FacejobError(f"run {run.id} is {state.status}, so its timeout no longer matters.")
-    before = ((run.window or run.primary).read(Control) or Control()).timeout or run.spec.timeout
+    before = ((run.host_files or run.primary).read(RunControl) or RunControl()).timeout or run.spec.timeout
     if timeout is None:
         if before is None:
             raise FacejobError(f"run {run.id} has no timeout. Give it one with --timeout.")
@@ -67,7 +67,7 @@ def remove(run: Run, confirm: Callable[[], bool], *, discard: bool) -> bool:
     try:
         state = observe(run)
     except CorruptError:  # Only a run whose host is gone raises this.
-        state = State("failed", teardown="confirmed")
+        state = RunState("failed", teardown="confirmed")
     if state.is_live and not (discard and not run.provider and not run.rented):
         trouble = f" {state.trouble}" if state.trouble else ""
         raise FacejobError(f"run {run.id} is {state.status}.{trouble} Cancel it first: `facejob runs cancel {run.id}`.")

@@ -19,25 +19,25 @@ from facejob.runner.runs.lookup import open_run
 from facejob.runner.runs.receipt import ask_for_bill, make_receipt
 from facejob.runner.runs.resume import inheritance
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.state import State
+from facejob.runner.runs.state import RunState
 from facejob.store.protocol import NotFound
 
 
 def finish(run: Run, *, launcher: Launcher | None = None, cancellable: bool = False, logs: bool = True) -> Receipt:
-    observer = run.client.observer
+    reporter = run.client.reporter
     while True:
         state = follow(run, cancellable=cancellable, logs=logs)
-        if not lost_its_host(state) or run.spec.retries == 0 or observer.cancelled.is_set():
+        if not lost_its_host(state) or run.spec.retries == 0 or reporter.cancelled.is_set():
             break
         if not (again := open_run(run.client, next_run_id(run.id))):
             if not run.ours:
-                observer.note("retries are started only from the machine that started the run.")
+                reporter.note("retries are started only from the machine that started the run.")
                 break
-            observer.note(f"{state.reason}. Trying again, as run {next_run_id(run.id)}.")
+            reporter.note(f"{state.reason}. Trying again, as run {next_run_id(run.id)}.")
             try:
                 again = _retry(run, state, launcher)
             except FacejobError as error:
-                observer.note(f"it could not be tried again: {error}")
+                reporter.note(f"it could not be tried again: {error}")
                 break
         run = again
     ask_for_bill(run)
@@ -48,15 +48,15 @@ def finish(run: Run, *, launcher: Launcher | None = None, cancellable: bool = Fa
 
             publish_as_intended(run, receipt)
         else:
-            observer.note(f"publishing is left to the machine that started the run, or to `facejob publish {run.id}`.")
+            reporter.note(f"publishing is left to the machine that started the run, or to `facejob publish {run.id}`.")
     return receipt
 
 
-def lost_its_host(state: State) -> bool:
+def lost_its_host(state: RunState) -> bool:
     return state.teardown == "confirmed" and (state.status == "lost" or bool(state.result and state.result.interrupted))
 
 
-def _retry(run: Run, state: State, launcher: Launcher | None) -> Run:
+def _retry(run: Run, state: RunState, launcher: Launcher | None) -> Run:
     client, spec = run.client, run.spec
     cost = make_receipt(run, state, with_artifacts=False).cost.total_usd - sum(spec.earlier_tries.values())
     changes = {"retries": spec.retries - 1, "earlier_tries": {**spec.earlier_tries, run.id: cost}}

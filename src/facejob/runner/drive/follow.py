@@ -9,7 +9,7 @@ from facejob.runner.hosts.boot import TEARDOWN_POLLS
 from facejob.runner.hosts.recover import wake
 from facejob.runner.runs.logs import LogReader
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.state import State
+from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import observe
 from facejob.store.retry import ServiceError
 
@@ -17,14 +17,14 @@ _FAILED_POLLS = 60
 _SILENT_STORE_SECONDS = 120
 
 
-def follow(run: Run, *, cancellable: bool = False, logs: bool = True) -> State:
+def follow(run: Run, *, cancellable: bool = False, logs: bool = True) -> RunState:
     """Until the run has ended and its host is gone or parked, or teardown has been tried for long enough."""
-    return _Follower(run, cancellable, logs and run.client.observer.wants_logs).follow()
+    return _Follower(run, cancellable, logs and run.client.reporter.wants_logs).follow()
 
 
 class _Follower:
     def __init__(self, run: Run, cancellable: bool, logs: bool) -> None:
-        self._run, self._cancellable, self._observer = run, cancellable, run.client.observer
+        self._run, self._cancellable, self._reporter = run, cancellable, run.client.reporter
         self._logs = LogReader(run) if logs else None
         self._since: dict[str, float] = {}
         self._told: set[str] = set()
@@ -32,17 +32,17 @@ class _Follower:
         provider, store = run.provider, run.primary.store
         self._host_pace = provider.pace if provider else store.pace
         # Through a store, the log is read more often than the provider is asked.
-        self._tick = self._host_pace if run.window else min(store.pace / 2, self._host_pace)
-        self._pace = self._tick if run.window else max(store.pace, self._host_pace)
+        self._tick = self._host_pace if run.host_files else min(store.pace / 2, self._host_pace)
+        self._pace = self._tick if run.host_files else max(store.pace, self._host_pace)
 
-    def follow(self) -> State:
+    def follow(self) -> RunState:
         observe_at = 0.0
         while True:
             self._cancel_if_asked()
             self._show_logs(None)
             if time.monotonic() >= observe_at:
                 state = observe(self._run)
-                self._observer.state(self._run.id, state)
+                self._reporter.state(self._run.id, state)
                 if self._is_over(state):
                     self._show_logs(state)
                     return state
@@ -52,18 +52,18 @@ class _Follower:
             time.sleep(self._tick)
 
     def _cancel_if_asked(self) -> None:
-        if self._cancellable and self._observer.cancelled.is_set():
+        if self._cancellable and self._reporter.cancelled.is_set():
             self._tell("cancelling: the outputs are saved first. Ctrl-C again only stops waiting.")
             with suppress(ServiceError):
                 self._run.control(cancel=True)
                 self._cancellable = False
 
-    def _show_logs(self, state: State | None) -> None:
+    def _show_logs(self, state: RunState | None) -> None:
         with suppress(ServiceError):
             for data in self._logs.read(state) if self._logs else ():
-                self._observer.log(data)
+                self._reporter.log(data)
 
-    def _is_over(self, state: State) -> bool:
+    def _is_over(self, state: RunState) -> bool:
         run, host = self._run, state.host
         if state.trouble:
             self._tell(state.trouble)
@@ -81,20 +81,20 @@ class _Follower:
         if state.is_live:
             self._mention_idleness(state)
             return False
-        patience = TEARDOWN_POLLS * self._host_pace if run.rented else 60
+        longest_teardown = TEARDOWN_POLLS * self._host_pace if run.rented else 60
         if state.teardown == "pending" and run.provider:
             if state.status == "held" and run.attempt and self._lasted("unparked", True) > 2 * self._host_pace:
                 self._tell(f"the host is not parked, and bills {usd(run.attempt.offer.usd_per_hour)} an hour.")
                 self._park(state)
-            return self._lasted("teardown", True) > patience
+            return self._lasted("teardown", True) > longest_teardown
         return True
 
-    def _park(self, state: State) -> None:
+    def _park(self, state: RunState) -> None:
         with suppress(FacejobError):
             if self._run.provider and state.host:
                 self._run.provider.park(state.host)
 
-    def _mention_idleness(self, state: State) -> None:
+    def _mention_idleness(self, state: RunState) -> None:
         heartbeat = state.heartbeat
         if heartbeat and heartbeat.gpu_idle_seconds > 120:
             self._tell("the GPU has been idle for two minutes. Is the job training on the CPU?")
@@ -110,4 +110,4 @@ class _Follower:
     def _tell(self, text: str) -> None:
         if text not in self._told:
             self._told.add(text)
-            self._observer.note(text)
+            self._reporter.note(text)

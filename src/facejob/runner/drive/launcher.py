@@ -18,9 +18,9 @@ from facejob.records.progress import Result
 from facejob.records.spec import Spec
 from facejob.runner.client import Client, within
 from facejob.runner.hosts.boot import boot
-from facejob.runner.hosts.host_request import Handover
+from facejob.runner.hosts.host_request import HostRequestBuilder
 from facejob.runner.hosts.runtime import Runtime, prepare_runtime
-from facejob.runner.ledger import Entry
+from facejob.runner.ledger import LedgerEntry
 from facejob.runner.plan.inputs import prepare_input
 from facejob.runner.plan.plan import Plan, disk_for, git_state
 from facejob.runner.runs.lookup import find_run
@@ -93,7 +93,7 @@ def _resolve_versions(client: Client, spec: Spec) -> None:
     pins: tuple[str, ...] = ()
     changes: dict[str, Any] = {}
     if environment.requirements:
-        client.observer.step("resolving the job's requirements")
+        client.reporter.step("resolving the job's requirements")
         pins = resolve_for_host(environment)
         # Another base has its own Python, and perhaps its own PyTorch.
         if not environment.base_image and not environment.dockerfile:
@@ -119,13 +119,13 @@ class Launcher:
             update={"created_at": time.time(), "image": runtime.image, "image_digest": runtime.digest}
         )
         staging = host_store(client, spec).url
-        entry = Entry(spec=spec, hosts=Hosts(), staging_store=None if staging == spec.store else staging)
+        entry = LedgerEntry(spec=spec, hosts=Hosts(), staging_store=None if staging == spec.store else staging)
         run = Run(client, entry, ours=True)
         urls = [staging, *filter(None, [spec.fallback_store])]
 
         def request_for(offer: Offer, spent: float) -> HostRequest:
-            handover = Handover(run, client.provider(offer.provider), runtime, typed_inputs=self.typed_inputs)
-            return handover.request(offer, urls, spent=spent, lane=lane)
+            builder = HostRequestBuilder(run, client.provider(offer.provider), runtime, typed_inputs=self.typed_inputs)
+            return builder.request(offer, urls, spent=spent, lane=lane)
 
         with client.ledger.working_on(run.id):
             run.save(share=False)

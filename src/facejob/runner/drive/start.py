@@ -25,7 +25,7 @@ def check(client: Client, plan: Plan) -> Bundle:
     if plan.rented:
         add_quote(client, plan, dry_run=False)
     for note in plan.notes:
-        client.observer.note(note)
+        client.reporter.note(note)
     return code
 
 
@@ -39,9 +39,9 @@ def run_job(client: Client, request: RunRequest, confirm: Confirm, *, detach: bo
     code = check(client, plan)
     agree(plan, confirm)
     launcher = Launcher.prepare(client, plan.spec, code, plan.typed_inputs)
-    with client.observer.cancelling_on_interrupt():
+    with client.reporter.cancelling_on_interrupt():
         run = launcher.start(plan.spec, plan.quote.offers if plan.quote else [])
-        client.observer.note(f"run {run.id} on {run.provider_name}, stored in {run.spec.store}")
-        if detach and not client.observer.cancelled.is_set():
+        client.reporter.note(f"run {run.id} on {run.provider_name}, stored in {run.spec.store}")
+        if detach and not client.reporter.cancelled.is_set():
             return make_receipt(run, observe(run), with_artifacts=False)
         return finish(run, launcher=launcher, cancellable=True)

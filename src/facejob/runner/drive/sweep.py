@@ -30,7 +30,7 @@ from facejob.runner.plan.request import RunRequest
 from facejob.runner.runs.lookup import tries_of
 from facejob.runner.runs.receipt import make_receipt
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.state import State
+from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import observe
 from facejob.store.layout import sweep_records
 
@@ -86,7 +86,7 @@ class _Cell:
     number: int
     spec: Spec
     last: Run | None = None
-    state: State | None = None
+    state: RunState | None = None
     spent: float = 0
 
     @property
@@ -145,7 +145,7 @@ def run_sweep(
             raise FacejobError(f"sweep {sweep_id} is being run by another command on this machine.")
         cells = list(in_order(lambda number: _look_at(client, plan, sweep_id, number), range(len(values)), 8))
         missing = sum(cell.needs_a_run for cell in cells)
-        client.observer.note(f"sweep {sweep_id}: {missing} of {len(cells)} cells to run")
+        client.reporter.note(f"sweep {sweep_id}: {missing} of {len(cells)} cells to run")
         plan.runs, plan.total_limit = missing, request.max_cost
         worst_case = plan.quote.worst_case_usd if plan.quote else 0
         if request.max_cost is not None and not worst_case <= request.max_cost:
@@ -160,7 +160,7 @@ def run_sweep(
         )
         budget = _Budget(request.max_cost, worst_case, sum(cell.spent for cell in cells))
         driver = _Driver(client, plan, launcher, budget, SweepOutcome(sweep_id, values, [None] * len(cells)))
-        with client.observer.cancelling_on_interrupt():
+        with client.reporter.cancelling_on_interrupt():
             return driver.drive(cells, max_parallel, detach=detach)
 
 
@@ -197,14 +197,14 @@ class _Driver:
     _halted: bool = False
 
     def drive(self, cells: list[_Cell], max_parallel: int, *, detach: bool) -> SweepOutcome:
-        self.client.observer.sweep([(cell.spec.run_id, self.outcome.cells[cell.number]) for cell in cells])
+        self.client.reporter.sweep([(cell.spec.run_id, self.outcome.cells[cell.number]) for cell in cells])
         if self.plan.spec.provider == "kubernetes":
             missing = [cell for cell in cells if cell.needs_a_run]
             for turn, cell in enumerate(missing):
-                if not self.client.observer.cancelled.is_set():
+                if not self.client.reporter.cancelled.is_set():
                     cell.last = self._start(cell, lane=f"{self.outcome.sweep_id}-{turn % max_parallel}")
-                    cell.state = State("starting")
-            self.client.observer.note("the cluster has the whole sweep, and goes on without this command.")
+                    cell.state = RunState("starting")
+            self.client.reporter.note("the cluster has the whole sweep, and goes on without this command.")
         if detach:
             self.outcome.runs = [make_receipt(c.last, c.state) if c.last and c.state else None for c in cells]
             return self.outcome
@@ -213,7 +213,7 @@ class _Driver:
             waiting.put(cell)
         workers = [in_background(lambda: self._work(waiting)) for _ in range(min(max_parallel, len(cells)))]
         while wait(workers, 0.2).not_done:
-            if self.client.observer.cancelled.is_set() and self.plan.spec.provider == "kubernetes":
+            if self.client.reporter.cancelled.is_set() and self.plan.spec.provider == "kubernetes":
                 self._cancel_waiting(cells)
         for worker in workers:
             worker.result()
@@ -222,7 +222,7 @@ class _Driver:
     def _cancel_waiting(self, cells: list[_Cell]) -> None:
         for cell in cells:
             if cell.last and cell.state and cell.state.is_live and not self.outcome.runs[cell.number]:
-                cell.state = State("cancelled")
+                cell.state = RunState("cancelled")
                 cancel(cell.last)
 
     def _work(self, waiting: "SimpleQueue[_Cell]") -> None:
@@ -235,19 +235,19 @@ class _Driver:
                 self.outcome.runs[cell.number] = self._see_through(cell)
             except FacejobError as error:
                 self.outcome.problems.append(error)
-                self.client.observer.note(f"cell {cell.number + 1}: {error}")
+                self.client.reporter.note(f"cell {cell.number + 1}: {error}")
                 self._halted = True  # The next cell would meet the same fault.
 
     def _see_through(self, cell: _Cell) -> Receipt | None:
         live = bool(cell.state and cell.state.is_live)
-        stopped = self._halted or self.client.observer.cancelled.is_set()
+        stopped = self._halted or self.client.reporter.cancelled.is_set()
         if not live and (stopped or not cell.needs_a_run):
             if not cell.last:
                 return None
             state = follow(cell.last, logs=False)
             return make_receipt(cell.last, state)
         if not self.budget.reserve(already_running=live):
-            self.client.observer.note(f"cell {cell.number + 1} was not started: its worst case would pass --max-cost.")
+            self.client.reporter.note(f"cell {cell.number + 1} was not started: its worst case would pass --max-cost.")
             return None
         cost = None
         try:

@@ -10,14 +10,14 @@ from facejob.providers.protocol import HostRequest, NoCapacity
 from facejob.records.hosts import Attempt, Offer
 from facejob.records.manifest import Manifest
 from facejob.records.progress import Heartbeat, Outcome, Result
-from facejob.records.spec import Control
+from facejob.records.spec import RunControl
 from facejob.runner.hosts.host_request import longest_timeout
 from facejob.runner.plan.quote import MOST_BOOTS, affordable
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.state import State
+from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import abandon
 from facejob.store.layout import NAMES
-from facejob.store.retry import PassingError, ServiceError
+from facejob.store.retry import ServiceError, TransientError
 
 TEARDOWN_POLLS = 12
 _CANCELLED = "cancelled on request"
@@ -25,7 +25,7 @@ _CANCELLED = "cancelled on request"
 
 def boot(run: Run, offers: Sequence[Offer], request_for: Callable[[Offer, float], HostRequest], *, wait: bool) -> None:
     """Returns with a live agent, or with the run sealed as failed or cancelled."""
-    observer = run.client.observer
+    reporter = run.client.reporter
     for offer in offers:
         paid_for = [attempt for attempt in run.hosts.attempts if attempt.host_id]
         spent = sum(run.spec.earlier_tries.values()) + sum(
@@ -33,7 +33,7 @@ def boot(run: Run, offers: Sequence[Offer], request_for: Callable[[Offer, float]
         )
         if len(paid_for) >= MOST_BOOTS or not affordable(offer, run.spec, spent):
             continue
-        if observer.cancelled.is_set():
+        if reporter.cancelled.is_set():
             return seal_unstarted(run, "cancelled", _CANCELLED)
         request = request_for(offer, spent)
         attempt = Attempt(offer=offer, created_at=time.time())
@@ -41,7 +41,7 @@ def boot(run: Run, offers: Sequence[Offer], request_for: Callable[[Offer, float]
         run.hosts.longest_timeout = longest_timeout(request, run.client.boot_limit)
         run.save(share=run.rented)
         if run.rented:
-            observer.step(f"renting {offer.gpu} from {offer.provider} at {usd(offer.usd_per_hour)} an hour")
+            reporter.step(f"renting {offer.gpu} from {offer.provider} at {usd(offer.usd_per_hour)} an hour")
         failure: FacejobError | None = None
         try:
             _create(run, attempt, request)
@@ -58,8 +58,8 @@ def boot(run: Run, offers: Sequence[Offer], request_for: Callable[[Offer, float]
             if not any(attempt.host_id and attempt.offer.usd_per_hour for attempt in run.hosts.attempts):
                 raise FacejobError(str(failure))
             break
-        observer.note(f"{offer.provider} {offer.gpu}: {failure}")
-        run.primary.store.delete([run.primary.prefix + NAMES[kind] for kind in (Control, Heartbeat)])
+        reporter.note(f"{offer.provider} {offer.gpu}: {failure}")
+        run.primary.store.delete([run.primary.prefix + NAMES[kind] for kind in (RunControl, Heartbeat)])
     run.hosts.none_found = True
     why = run.attempt.failure if run.attempt else "what is left of --max-cost pays for none."
     return seal_unstarted(run, "failed", f"no host could be had: {why}")
@@ -69,7 +69,7 @@ def _create(run: Run, attempt: Attempt, request: HostRequest) -> None:
     assert run.provider
     try:
         attempt.host_id = run.provider.create(request)
-    except PassingError as error:
+    except TransientError as error:
         # Only the reply may have been lost. Asking again could rent a second host.
         for _ in range(4):
             time.sleep(run.provider.pace)
@@ -84,28 +84,30 @@ def _create(run: Run, attempt: Attempt, request: HostRequest) -> None:
 def _wait_for_agent(run: Run, attempt: Attempt, request: HostRequest) -> bool:
     """False if the run was cancelled first."""
     assert run.provider
-    observer, window, launch = run.client.observer, run.window, request.launch
+    reporter, host_files, launch = run.client.reporter, run.host_files, request.launch
     limit = min(run.client.boot_limit, (launch.budget_seconds or float("inf")) - run.spec.reserved_seconds)
     while True:
         try:
             host = run.find_host()
-            heartbeat = window.read(Heartbeat) if window else run.heartbeat()
+            heartbeat = host_files.read(Heartbeat) if host_files else run.heartbeat()
             if (heartbeat and heartbeat.accepted) or (not host and run.result()[0]):
                 return True
-            if not window and (observer.cancelled.is_set() or (run.primary.read(Control) or Control()).cancel):
+            if not host_files and (
+                reporter.cancelled.is_set() or (run.primary.read(RunControl) or RunControl()).cancel
+            ):
                 return False
         except ServiceError as error:
-            observer.step(f"waiting for the host\t{error}")
+            reporter.step(f"waiting for the host\t{error}")
         else:
             if not host or host.state not in ("booting", "running"):
-                if window and (run.heartbeat() or Heartbeat(started_at=0)).accepted:
+                if host_files and (run.heartbeat() or Heartbeat(started_at=0)).accepted:
                     return True
                 said = (heartbeat and heartbeat.detail) or (host and host.detail) or "it was gone at once."
                 raise NoCapacity(f"the host could not start the job: {said}")
-            observer.state(run.id, State("starting", host.detail, host=host))
+            reporter.state(run.id, RunState("starting", host.detail, host=host))
         if run.rented and time.time() - attempt.created_at > limit:
             raise NoCapacity(f"the host did not start within {duration(limit)}.")
-        time.sleep(run.provider.pace if window else min(run.provider.pace, 2))
+        time.sleep(run.provider.pace if host_files else min(run.provider.pace, 2))
 
 
 def _release(run: Run, attempt: Attempt) -> bool:
@@ -116,10 +118,10 @@ def _release(run: Run, attempt: Attempt) -> bool:
             host = run.find_host()
             attempt.host_id = attempt.host_id or (host.id if host else None)
             # A window shows for certain whether the job has started, even while the store is down.
-            if host and run.window and host.state != "running":
+            if host and run.host_files and host.state != "running":
                 run.provider.destroy(host)
                 host = run.find_host()
-            if not host or (not run.window and abandon(run, host)):
+            if not host or (not run.host_files and abandon(run, host)):
                 attempt.ended_at = time.time()
                 run.save(share=False)
                 return True

@@ -34,7 +34,7 @@ _SHARED_SETTINGS = (
 
 
 @dataclass
-class Handover:
+class HostRequestBuilder:
     run: Run
     provider: Provider
     runtime: Runtime
@@ -66,7 +66,7 @@ class Handover:
             env={name: os.environ[name] for name in _SHARED_SETTINGS if name in os.environ},
             code=runtime.code,
             python=runtime.python,
-            controls=self.provider.controls(),
+            controls=self.provider.release_calls(),
             recovering=self.recovering,
         )
         if not self.recovering:

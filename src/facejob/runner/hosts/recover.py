@@ -8,7 +8,7 @@ from facejob.providers.registry import KEYS, PULL_IMAGES
 from facejob.records.hosts import Offer
 from facejob.records.progress import Heartbeat
 from facejob.records.spec import Spec
-from facejob.runner.hosts.host_request import Handover
+from facejob.runner.hosts.host_request import HostRequestBuilder
 from facejob.runner.hosts.runtime import Runtime, pull_login
 from facejob.runner.runs.run import Run
 from facejob.store.layout import Records, index_key
@@ -34,9 +34,9 @@ def wake(run: Run, destination: str | None) -> None:
         bootstraps = provider.name in PULL_IMAGES and not _has_agent(run)
         runtime = Runtime(spec.image, bootstraps=bootstraps, login=pull_login(spec.image or ""))
         offer = run.attempt.offer if run.attempt else Offer(provider=provider.name)
-        request = Handover(run, provider, runtime, recovering=True).request(offer, urls)
+        request = HostRequestBuilder(run, provider, runtime, recovering=True).request(offer, urls)
         request.launch.spec.hold = min(spec.hold, 60)
-        client.observer.step("waking the host")
+        client.reporter.step("waking the host")
         run.hosts.teardown = "pending"
         if run.attempt and run.rented:
             run.attempt.woken_at = time.time()
@@ -68,7 +68,7 @@ def _usable_stores(run: Run, destination: str | None) -> list[str]:
     for url in urls:
         records = run.records(run.entry.staging_store or url if url == spec.store else url)
         try:
-            with records.store.patience.only(5):
+            with records.store.retry_budget.only(5):
                 _prepare_store(records, spec)
         except ServiceError as error:
             failures.append(str(error))

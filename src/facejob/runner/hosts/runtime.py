@@ -38,7 +38,7 @@ def describe_runtime(client: Client, spec: Spec) -> str:
 
 
 def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
-    settings, environment, show = client.settings, spec.environment, client.observer.step
+    settings, environment, show = client.settings, spec.environment, client.reporter.step
     if spec.provider == "local":
         from facejob.images.local_python import python_for
 

@@ -10,7 +10,7 @@ from facejob.store.logs import chunks_after
 from facejob.store.protocol import Source
 
 
-def bring_home(run: Run, result: Result) -> Records:
+def copy_from_staging(run: Run, result: Result) -> Records:
     """Data, then manifest, then result, as ever. Only then is the remote copy removed."""
     remote, home = run.primary, run.records(run.spec.store)
 
@@ -19,7 +19,7 @@ def bring_home(run: Run, result: Result) -> Records:
         home.store.upload(key, source)
 
     if home.read(Result) != result:
-        run.client.observer.step("bringing the files home")
+        run.client.reporter.step("bringing the files home")
         manifest = remote.named_manifest(result.manifest)
         keys = {remote.prefix + entry.key for entry in manifest.files}
         keys |= {remote.prefix + result.manifest, *(chunk.key(remote) for chunk in chunks_after(remote, 0))}

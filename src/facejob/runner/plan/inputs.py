@@ -12,12 +12,12 @@ from facejob.runner.client import Client
 from facejob.runner.runs import artifacts
 from facejob.runner.runs.lookup import find_run, runs_of_sweep
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.state import State
+from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import observe
 from facejob.store.download import describe
 from facejob.store.layout import run_prefix
 from facejob.store.protocol import NotFound, Store
-from facejob.store.retry import Patience
+from facejob.store.retry import RetryBudget
 
 
 def prepare_input(client: Client, given: Input, typed: str, store: Store, *, provider: str) -> Input:
@@ -51,7 +51,7 @@ def _look_up(given: Input, typed: str) -> Mapping[str, object]:
             with web_response(typed.partition("#")[0]) as response:
                 return int(response.headers.get("Content-Length", 0))
 
-        return {"size": Patience(10).call(length)}
+        return {"size": RetryBudget(10).call(length)}
     from facejob.base.secrets import find_secret
     from facejob.store.backends.hub_client import hub_api, translating
 
@@ -70,7 +70,7 @@ def _look_up(given: Input, typed: str) -> Mapping[str, object]:
             raise NotFound(f"{source.repo} has no {source.path or 'files'}.")
         return {"digest": info.sha, "size": sum(file.size or 0 for file in files)}
 
-    return Patience(10).call(pinned)
+    return RetryBudget(10).call(pinned)
 
 
 def _from_runs(client: Client, given: Input, store: Store) -> Input:
@@ -84,7 +84,7 @@ def _from_runs(client: Client, given: Input, store: Store) -> Input:
         cells = runs_of_sweep(client, typed)[1]
         runs = {run.id: run for run in cells if run and observe(run).status == "succeeded"}
         if len(runs) < len(cells):
-            client.observer.note(f"only {len(runs)} of the {len(cells)} cells of sweep {typed} have succeeded.")
+            client.reporter.note(f"only {len(runs)} of the {len(cells)} cells of sweep {typed} have succeeded.")
         if not runs:
             raise FacejobError(f"no cell of sweep {typed} has succeeded. Run the sweep again first.")
     prefixes, hashes, size = {}, [], 0
@@ -98,7 +98,7 @@ def _from_runs(client: Client, given: Input, store: Store) -> Input:
     )
 
 
-def ended_state(run: Run) -> State:
+def ended_state(run: Run) -> RunState:
     state = observe(run)
     if state.is_live or state.status == "held":
         remedy = f"facejob {'runs wait' if state.is_live else 'recover'} {run.id}"

@@ -81,11 +81,11 @@ def browse(client: Client, gpu: str, on: str | None) -> list[Offer]:
         raise FacejobError(f"{on} rents no GPUs. {nearest(on, KEYS)}")
     need = Need(GpuRequest.parse(gpu), WORKING_DISK_GB, client.settings.cuda or "12.0")
     if not (providers := [on] if on else configured()):
-        client.observer.note("no provider is set up, so these are list prices. Run `facejob setup`.")
+        client.reporter.note("no provider is set up, so these are list prices. Run `facejob setup`.")
         return list_prices(need.gpu)
     offers, failures = live_offers(client, providers, need)
     if len(failures) == len(providers):
         raise FacejobError(" ".join(failures))
     for failure in failures:
-        client.observer.note(failure)
+        client.reporter.note(failure)
     return sorted(offers, key=lambda offer: offer.usd_per_hour)

@@ -15,7 +15,7 @@ from facejob.base.text import some
 from facejob.providers.registry import key_of
 from facejob.store.backends.hub_client import hub_api, translating
 from facejob.store.protocol import NotFound
-from facejob.store.retry import Patience
+from facejob.store.retry import RetryBudget
 
 T = TypeVar("T")
 
@@ -31,7 +31,7 @@ class HubRepo:
             with translating(self.name):
                 return call()
 
-        return Patience(seconds).call(attempt)
+        return RetryBudget(seconds).call(attempt)
 
     def open(self, *, public: bool) -> bool:
         """Create it if need be, which is the only sure test of that right. Returns whether it is public."""

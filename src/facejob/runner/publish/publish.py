@@ -64,7 +64,7 @@ def check_rights(client: Client, repo: str, *, public: bool) -> None:
     from facejob.runner.publish.hub_repo import HubRepo
 
     if HubRepo(repo).open(public=public):
-        client.observer.note(f"{repo} is public: anyone will be able to download what is published.")
+        client.reporter.note(f"{repo} is public: anyone will be able to download what is published.")
 
 
 def publish(
@@ -98,7 +98,7 @@ def publish(
     run.client.cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=run.client.cache) as name:
         folder, hub = Path(name), HubRepo(repo)
-        run.client.observer.step("fetching and checking the files")
+        run.client.reporter.step("fetching and checking the files")
         if bad := artifacts.download(outcome.files, folder).bad:
             raise CorruptError(f"in run {run.id}, {describe(bad)}. Nothing was published.")
         check_rights(run.client, repo, public=public)
@@ -108,7 +108,7 @@ def publish(
         if outcome.adds_card:
             (folder / CARD).write_text(generic_card(spec, metrics, outcome.verdicts, paths, repo), encoding="utf-8")
             paths.append(CARD)
-        run.client.observer.step(f"publishing to {repo}")
+        run.client.reporter.step(f"publishing to {repo}")
         verdicts = "\n".join(f"{verdict.gate}: {verdict.detail}" for verdict in outcome.verdicts)
         commit, url = hub.commit(folder, paths, f"Publish facejob run {run.id}", verdicts)
     assert state.records

@@ -8,10 +8,10 @@ from typing import NamedTuple
 from facejob.base.errors import CorruptError, FacejobError
 from facejob.base.globs import Globs
 from facejob.base.text import nearest, some
-from facejob.records.manifest import Entry, Manifest, Point, current_versions
+from facejob.records.manifest import FileEntry, Manifest, Point, current_versions
 from facejob.records.receipt import Artifact
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.state import State
+from facejob.runner.runs.state import RunState
 from facejob.store.backends.folder import FolderStore
 from facejob.store.download import Download, Fetched, describe, key_of, read_entry
 from facejob.store.layout import CODE, Records
@@ -19,7 +19,7 @@ from facejob.store.unpack import unpack
 
 
 class Stored(NamedTuple):
-    entry: Entry
+    entry: FileEntry
     records: Records
 
 
@@ -42,7 +42,7 @@ def artifact_of(stored: Stored, *, deleted: bool = False) -> Artifact:
 Manifests = list[tuple[Records, Manifest]]
 
 
-def manifests_of(run: Run, state: State | None = None) -> Manifests:
+def manifests_of(run: Run, state: RunState | None = None) -> Manifests:
     """Those that together have the run's files, the earliest store's first."""
     found = (state.records, state.result) if state and state.records and state.result else None
     if not state:
@@ -70,7 +70,7 @@ def versions_in(manifests: Manifests) -> list[Stored]:
     return sorted(files, key=lambda stored: (stored.entry.path, stored.entry.version))
 
 
-def stored_versions(run: Run, state: State | None = None) -> list[Stored]:
+def stored_versions(run: Run, state: RunState | None = None) -> list[Stored]:
     return versions_in(manifests_of(run, state))
 
 
@@ -158,7 +158,7 @@ def _mention_newer(run: Run, files: Sequence[Stored], chosen: Sequence[Stored]) 
     passed_over = [newest[s.entry.name] for s in chosen if newest[s.entry.name].sha256 != s.entry.sha256]
     if passed_over:
         names = some(f"{entry.path} (--version {entry.version})" for entry in passed_over)
-        run.client.observer.note(f"these are from the last finished save. Newer but unfinished: {names}.")
+        run.client.reporter.note(f"these are from the last finished save. Newer but unfinished: {names}.")
 
 
 def download(files: Sequence[Stored], out: Path | None) -> Fetched:

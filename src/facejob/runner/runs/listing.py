@@ -15,10 +15,10 @@ def list_runs(client: Client, limit: int) -> list[Receipt]:
     def summary(run_id: str) -> Receipt | None:
         try:
             if run := open_run(client, run_id):
-                run.patience = 3
+                run.answer_seconds = 3
                 return make_receipt(run, observe(run), with_artifacts=False)
         except FacejobError as error:
-            client.observer.note(f"run {run_id}: {error}")
+            client.reporter.note(f"run {run_id}: {error}")
         return None
 
     unfinished = (entry.spec for entry in client.ledger.open_entries())

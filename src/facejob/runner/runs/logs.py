@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from facejob.providers.host_folder import JOB_LOG
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.state import State
+from facejob.runner.runs.state import RunState
 from facejob.store.logs import chunks_after, read_log
 from facejob.store.protocol import BLOCK, NotFound
 
@@ -14,20 +14,20 @@ class LogReader:
     def __init__(self, run: Run) -> None:
         self._run, self.offset = run, 0
 
-    def read(self, state: State | None = None) -> Iterator[bytes]:
+    def read(self, state: RunState | None = None) -> Iterator[bytes]:
         """What has been added since the last call. The same offsets count everywhere."""
         for data in self._pieces(state):
             self.offset += len(data)
             yield data
 
-    def _pieces(self, state: State | None) -> Iterator[bytes]:
+    def _pieces(self, state: RunState | None) -> Iterator[bytes]:
         run = self._run
         if state and state.records:
             yield from read_log(state.records, self.offset)
             return
-        if run.hosts.teardown != "confirmed" and (window := run.window):
+        if run.hosts.teardown != "confirmed" and (host_files := run.host_files):
             with suppress(NotFound):
-                while data := window.store.get(JOB_LOG, self.offset, BLOCK):
+                while data := host_files.store.get(JOB_LOG, self.offset, BLOCK):
                     yield data
                 return
         having, failure = run.ask_stores(lambda records: chunks_after(records, self.offset) or None)
@@ -39,4 +39,4 @@ class LogReader:
 
 def print_log(run: Run) -> None:
     for data in LogReader(run).read():
-        run.client.observer.log(data)
+        run.client.reporter.log(data)

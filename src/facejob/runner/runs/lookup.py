@@ -16,13 +16,13 @@ from facejob.records.ids import first_id_of_cell, next_run_id
 from facejob.records.spec import Spec
 from facejob.records.sweep import Sweep
 from facejob.runner.client import Client, within
-from facejob.runner.ledger import Entry
+from facejob.runner.ledger import LedgerEntry
 from facejob.runner.runs.run import Run
 from facejob.store.layout import newest_first, run_ids_starting, run_records, sweep_records
 from facejob.store.registry import is_folder, normalize_url
 from facejob.store.retry import ServiceError
 
-_PATIENCE = 5
+_ANSWER_SECONDS = 5
 _PAGE = 100
 
 
@@ -45,7 +45,9 @@ def find_run(client: Client, typed: str, *, deleting: bool = False) -> Run:
 def _run_starting(client: Client, start: str, *, deleting: bool) -> Run | None:
     ids = [name[-10:] for name in client.ledger.newest_first() if name[-10:].startswith(start)]
     try:
-        stored = within(_PATIENCE, client.store_url, lambda: [*islice(run_ids_starting(client.store(), start), 6)])
+        stored = within(
+            _ANSWER_SECONDS, client.store_url, lambda: [*islice(run_ids_starting(client.store(), start), 6)]
+        )
         ids = sorted({*ids, *stored})
     except ServiceError as error:
         if not ids:
@@ -86,7 +88,7 @@ def _last_run(client: Client, *, deleting: bool) -> Run | None:
             f"your newest run, {gone}, is no longer in {url}. Give an id: that one, or {run_id} for the one before."
         )
     if elsewhere and not client.settings.store_was_given:
-        client.observer.note(f"`last` is {run_id} in {url}. {elsewhere}.")
+        client.reporter.note(f"`last` is {run_id} in {url}. {elsewhere}.")
     return open_run(client, run_id, only_here=True)
 
 
@@ -95,9 +97,9 @@ def _newest_stored(client: Client, started: list[str]) -> tuple[str | None, str 
 
     The index knows what other machines have removed, and is the same however the store's URL is spelled.
     """
-    index = within(_PATIENCE, client.store_url, lambda: newest_first(client.store()))
+    index = within(_ANSWER_SECONDS, client.store_url, lambda: newest_first(client.store()))
     ours, newest = set(started), None
-    while page := within(_PATIENCE, client.store_url, lambda: list(islice(index, _PAGE))):
+    while page := within(_ANSWER_SECONDS, client.store_url, lambda: list(islice(index, _PAGE))):
         newest = newest or page[0]
         if own := next((name for name in page if name in ours), None):
             return own, newest
@@ -114,13 +116,13 @@ def _first_here(client: Client, names: list[str]) -> str | None:
     return next((e.spec.run_id for e in entries if e and any(_place(url)[0] == here for url in _urls(e))), None)
 
 
-def _urls(entry: Entry) -> list[str]:
+def _urls(entry: LedgerEntry) -> list[str]:
     return [
         normalize_url(url) for url in (entry.spec.store, entry.spec.fallback_store, *entry.hosts.recovered_to) if url
     ]
 
 
-def _is_here(client: Client, entry: Entry) -> bool:
+def _is_here(client: Client, entry: LedgerEntry) -> bool:
     return any(same_store(url, client.store_url) for url in _urls(entry))
 
 
@@ -158,7 +160,7 @@ def open_run(client: Client, run_id: str, *, only_here: bool = False) -> Run | N
             # The store may be known here by another URL, or be a copy.
             if url not in (spec.store, spec.fallback_store):
                 spec.store = url
-            return Run(client, Entry(spec=spec, hosts=records.read(Hosts) or Hosts()), ours=False)
+            return Run(client, LedgerEntry(spec=spec, hosts=records.read(Hosts) or Hosts()), ours=False)
     if failure:
         raise failure
     return Run(client, entry, ours=True) if entry and not only_here else None
@@ -168,13 +170,13 @@ def recent_ids(client: Client, limit: int) -> list[str]:
     """Newest first: the store's runs, and those that this machine started in other stores."""
     ours: Iterator[str] = iter(client.ledger.newest_first())
     try:
-        stored = within(_PATIENCE, client.store_url, lambda: list(islice(newest_first(client.store()), limit)))
+        stored = within(_ANSWER_SECONDS, client.store_url, lambda: list(islice(newest_first(client.store()), limit)))
         if client.settings.store_was_given:
             ours = iter(())
     except ServiceError as error:
         if not client.ledger.newest_first():
             raise
-        client.observer.note(f"{error} Only this machine's runs are known.")
+        client.reporter.note(f"{error} Only this machine's runs are known.")
         stored = []
     return [name[-10:] for name, _ in islice(groupby(heapq.merge(stored, ours)), limit)]
 

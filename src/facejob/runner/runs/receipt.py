@@ -15,12 +15,12 @@ from facejob.records.spec import Spec
 from facejob.runner.client import within
 from facejob.runner.runs import artifacts
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.state import State
+from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import observe
 from facejob.store.retry import ServiceError
 
 
-def judge(spec: Spec, state: State, metrics: Mapping[str, Any], gates: Sequence[str] = ()) -> list[Verdict]:
+def judge(spec: Spec, state: RunState, metrics: Mapping[str, Any], gates: Sequence[str] = ()) -> list[Verdict]:
     """By `gates`, or else those of the run, or else those of its job."""
     asked = gates or spec.gates
     objection = None if state.status == "succeeded" else f"the run's status is {state.status}"
@@ -29,13 +29,13 @@ def judge(spec: Spec, state: State, metrics: Mapping[str, Any], gates: Sequence[
     return [Gate.parse(gate).judge(metrics, objection) for gate in asked or spec.job_gates]
 
 
-def make_receipt(run: Run, state: State, *, with_artifacts: bool = True) -> Receipt:
+def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> Receipt:
     spec, result, attempt = run.spec, state.result, run.attempt
     notes = [*(result.notes if result else ()), *filter(None, [state.trouble])]
     files, published, point = [], None, None
     if with_artifacts:
         try:
-            run.patience = run.patience if result else 2
+            run.answer_seconds = run.answer_seconds if result else 2
             manifests = artifacts.manifests_of(run, state)
             point, versions = artifacts.restore_point(manifests), artifacts.versions_in(manifests)
             files = artifacts.current(versions)
@@ -91,7 +91,7 @@ def current_receipt(run: Run) -> Receipt:
     return make_receipt(run, state)
 
 
-def _restore_point(stored: artifacts.StoredPoint | None, state: State) -> RestorePoint | None:
+def _restore_point(stored: artifacts.StoredPoint | None, state: RunState) -> RestorePoint | None:
     """Its age is by the host's clock, up to the last that was heard of the job."""
     if not stored or not stored.point.weight:
         return None
@@ -109,7 +109,7 @@ def _timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(min(max(seconds, 0), 2**33), UTC).isoformat(timespec="seconds")
 
 
-def _phases(run: Run, state: State) -> dict[str, float]:
+def _phases(run: Run, state: RunState) -> dict[str, float]:
     attempt, result, report = run.attempt, state.result, state.result or state.heartbeat
     if attempt and attempt.failure:
         return dict.fromkeys(("boot", "run", "save", "hold"), 0)
@@ -132,7 +132,7 @@ def _phases(run: Run, state: State) -> dict[str, float]:
     }
 
 
-def _cost(run: Run, state: State, phases: dict[str, float]) -> Cost:
+def _cost(run: Run, state: RunState, phases: dict[str, float]) -> Cost:
     def line(item: str, seconds: float, rate: float) -> CostLine:
         return CostLine(item=item, seconds=round(seconds, 3), usd_per_hour=rate, usd=round(rate * seconds / 3600, 6))
 

@@ -12,9 +12,9 @@ from facejob.providers.protocol import Host, Provider
 from facejob.providers.registry import KEYS, key_of
 from facejob.records.hosts import Attempt, Hosts
 from facejob.records.progress import Heartbeat, Result
-from facejob.records.spec import Control, Spec
+from facejob.records.spec import RunControl, Spec
 from facejob.runner.client import Client, within
-from facejob.runner.ledger import Entry
+from facejob.runner.ledger import LedgerEntry
 from facejob.store.layout import Records, run_records
 from facejob.store.registry import normalize_url
 from facejob.store.retry import ServiceError
@@ -23,12 +23,12 @@ T = TypeVar("T")
 
 
 class Run:
-    def __init__(self, client: Client, entry: Entry, *, ours: bool) -> None:
+    def __init__(self, client: Client, entry: LedgerEntry, *, ours: bool) -> None:
         """`ours` says that the entry comes from this machine's ledger, and not from a store."""
         self.client, self.entry, self.ours = client, entry, ours
         self.spec: Spec = entry.spec
         self.id = entry.spec.run_id
-        self.patience = 10.0
+        self.answer_seconds = 10.0
         """Seconds that a question waits for a store."""
 
     @property
@@ -54,9 +54,9 @@ class Run:
         return self.client.provider(self.provider_name) if reachable else None
 
     @property
-    def window(self) -> Records | None:
+    def host_files(self) -> Records | None:
         provider = self.provider if self.ours and not self.rented else None
-        store = provider.window(self.id) if provider else None
+        store = provider.host_files(self.id) if provider else None
         return Records(store) if store else None
 
     def records(self, url: str) -> Records:
@@ -85,7 +85,7 @@ class Run:
         asked = {in_background(lambda url=url: answer(url)): url for url in self.store_urls}  # type: ignore[misc]
         answers, failure = {}, None
         try:
-            for future in as_completed(asked, self.patience):
+            for future in as_completed(asked, self.answer_seconds):
                 try:
                     records, value = future.result()
                 except ServiceError as error:
@@ -106,9 +106,9 @@ class Run:
     def heartbeat(self) -> Heartbeat | None:
         """From the host's own folder if we can see it. Raises if the store can't say."""
         with suppress(CorruptError):
-            if (window := self.window) and (heartbeat := window.read(Heartbeat)):
+            if (host_files := self.host_files) and (heartbeat := host_files.read(Heartbeat)):
                 return heartbeat
-            return within(self.patience, self.spec.store, lambda: self.primary.read(Heartbeat))
+            return within(self.answer_seconds, self.spec.store, lambda: self.primary.read(Heartbeat))
         return None
 
     def find_host(self) -> Host | None:
@@ -122,7 +122,7 @@ class Run:
             self.entry = self.client.ledger.read(self.id) or self.entry
         else:
             with suppress(FacejobError):
-                self.entry.hosts = within(self.patience, "", lambda: self.primary.read(Hosts)) or self.hosts
+                self.entry.hosts = within(self.answer_seconds, "", lambda: self.primary.read(Hosts)) or self.hosts
 
     def save(self, *, share: bool = True, only_in: Records | None = None) -> None:
         """The ledger must take it. The stores' copies are for other machines, and are best effort."""
@@ -132,15 +132,15 @@ class Run:
             with suppress(ServiceError):
                 within(3, "", lambda: only_in.write(self.hosts))
         elif share:
-            patience, self.patience = self.patience, 3
+            before, self.answer_seconds = self.answer_seconds, 3
             self.ask_stores(lambda records: records.write(self.hosts))
-            self.patience = patience
+            self.answer_seconds = before
 
     def control(self, **changes: object) -> None:
         """Tell the agent, through its folder if we can see it, which works while the store is down."""
-        window = self.window
-        records = window if window and self.find_host() else self.primary
-        records.write((records.read(Control) or Control()).model_copy(update=changes))
+        host_files = self.host_files
+        records = host_files if host_files and self.find_host() else self.primary
+        records.write((records.read(RunControl) or RunControl()).model_copy(update=changes))
 
     def mark_gone(self, ended_at: float | None = None) -> None:
         """The provider has said that the host no longer exists."""

@@ -9,7 +9,7 @@ from facejob.store.layout import Records
 
 
 @dataclass
-class State:
+class RunState:
     status: Status
     reason: str = ""
     teardown: Teardown = "pending"

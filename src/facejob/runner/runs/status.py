@@ -6,17 +6,17 @@ from contextlib import suppress
 from facejob.base.errors import CorruptError, FacejobError
 from facejob.providers.protocol import Host
 from facejob.records.progress import Heartbeat, Result
-from facejob.records.spec import Control
-from facejob.runner.hosts.staging_store import bring_home
+from facejob.records.spec import RunControl
+from facejob.runner.hosts.staging_store import copy_from_staging
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.state import State
+from facejob.runner.runs.state import RunState
 from facejob.store.layout import Records
 from facejob.store.retry import ServiceError
 
 _LISTING_LAG = 120  # A host whose creation got no reply may take this long to be listed.
 
 
-def observe(run: Run) -> State:
+def observe(run: Run) -> RunState:
     if not run.ours or run.hosts.teardown == "confirmed":
         return _observe(run, busy=False)
     with run.client.ledger.working_on(run.id, wait=False) as free:
@@ -24,9 +24,9 @@ def observe(run: Run) -> State:
         return _observe(run, busy=not free)
 
 
-def _observe(run: Run, *, busy: bool) -> State:
+def _observe(run: Run, *, busy: bool) -> RunState:
     """The provider is asked before the store, so that a host that is gone can't have a result on its way."""
-    state, gone = State("starting"), run.hosts.teardown == "confirmed"
+    state, gone = RunState("starting"), run.hosts.teardown == "confirmed"
     if not gone:
         try:
             if run.provider:
@@ -35,7 +35,7 @@ def _observe(run: Run, *, busy: bool) -> State:
         except FacejobError as error:
             state.trouble = str(error)
     host, failure = state.host, None
-    if not (host and host.state in ("running", "held") and run.window):
+    if not (host and host.state in ("running", "held") and run.host_files):
         try:
             found, failure = run.result()
         except CorruptError:
@@ -45,7 +45,7 @@ def _observe(run: Run, *, busy: bool) -> State:
         if found:
             return _finished(run, state, *found, gone=gone, busy=busy)
     try:
-        state.heartbeat = None if failure and not run.window else run.heartbeat()
+        state.heartbeat = None if failure and not run.host_files else run.heartbeat()
     except ServiceError as error:
         failure = error
     state.trouble = state.trouble or (str(failure) if failure else None)
@@ -53,7 +53,7 @@ def _observe(run: Run, *, busy: bool) -> State:
     return state
 
 
-def _finished(run: Run, state: State, records: Records, result: Result, *, gone: bool, busy: bool) -> State:
+def _finished(run: Run, state: RunState, records: Records, result: Result, *, gone: bool, busy: bool) -> RunState:
     state.status, state.reason, state.result, state.records = result.status, result.reason, result, records
     state.teardown = run.hosts.teardown
     if state.teardown == "confirmed" or busy:
@@ -62,7 +62,7 @@ def _finished(run: Run, state: State, records: Records, result: Result, *, gone:
     try:
         if run.entry.staging_store:
             state.status = "saving"
-            state.records = bring_home(run, result)
+            state.records = copy_from_staging(run, result)
             state.status = result.status
         if (host := state.host) and (run.rented or host.state != "running"):
             (state.records or records).named_manifest(result.manifest)
@@ -83,7 +83,7 @@ def _finished(run: Run, state: State, records: Records, result: Result, *, gone:
     return state
 
 
-def _unfinished(run: Run, state: State, *, gone: bool, busy: bool, store_answers: bool) -> None:
+def _unfinished(run: Run, state: RunState, *, gone: bool, busy: bool, store_answers: bool) -> None:
     host, heartbeat, attempt = state.host, state.heartbeat, run.attempt
     started = bool(heartbeat and heartbeat.job_started_at)
     if heartbeat:
@@ -116,7 +116,7 @@ def _unfinished(run: Run, state: State, *, gone: bool, busy: bool, store_answers
         state.status, state.teardown = "held", "parked"
 
 
-def _lost(run: Run, state: State) -> None:
+def _lost(run: Run, state: RunState) -> None:
     heartbeat = state.heartbeat
     if run.hosts.teardown != "confirmed":
         run.mark_gone(heartbeat.at if heartbeat and heartbeat.job_started_at else None)
@@ -141,7 +141,7 @@ def abandon(run: Run, host: Host) -> bool:
     The agent writes its heartbeat and then reads the control. We do the reverse, so one of us sees the other.
     """
     with suppress(FacejobError):
-        run.primary.write(Control(cancel=True))
+        run.primary.write(RunControl(cancel=True))
         heartbeat = run.primary.read(Heartbeat)
         return not (heartbeat and heartbeat.job_started_at) and destroy(run, host)
     return False

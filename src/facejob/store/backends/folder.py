@@ -8,10 +8,10 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from facejob.store.protocol import BLOCK, Listed, NotFound, Source, Store
-from facejob.store.retry import PassingError, ServiceError
+from facejob.store.retry import ServiceError, TransientError
 
 _PARTIAL = ".partial-"
-_PASSING = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ENOENT}
+_TRANSIENT = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ENOENT}
 
 
 class FolderStore(Store):
@@ -104,5 +104,5 @@ class FolderStore(Store):
         try:
             yield
         except OSError as error:
-            kind = PassingError if error.errno in _PASSING else ServiceError
+            kind = TransientError if error.errno in _TRANSIENT else ServiceError
             raise kind(f"the store {self.url} failed at {key}: {error.strerror}") from None

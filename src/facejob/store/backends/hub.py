@@ -36,7 +36,7 @@ class HubStore(Store):
             with translating(self.url):
                 return call()
 
-        return self.patience.call(attempt)
+        return self.retry_budget.call(attempt)
 
     def probe(self, prefix: str) -> None:
         try:

@@ -1,4 +1,4 @@
-"""Calling the Hugging Face Hub, and telling its passing errors from its permanent ones."""
+"""Calling the Hugging Face Hub, and telling its transient errors from its permanent ones."""
 
 import re
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ from huggingface_hub import HfApi
 from huggingface_hub.utils import disable_progress_bars, httpx, logging  # type: ignore[attr-defined]
 
 from facejob.store.protocol import NotFound
-from facejob.store.retry import PassingError, ServiceError
+from facejob.store.retry import ServiceError, TransientError
 
 
 def hub_api(token: str | None = None) -> HfApi:
@@ -25,7 +25,7 @@ def translating(what: str) -> Iterator[None]:
     except (httpx.HTTPError, OSError, RuntimeError) as error:
         response = getattr(error, "response", None) or getattr(error.__cause__, "response", None)
         if response is None:
-            raise PassingError(f"can't reach the Hub for {what} ({type(error).__name__}).") from None
+            raise TransientError(f"can't reach the Hub for {what} ({type(error).__name__}).") from None
         status, said = response.status_code, getattr(error, "server_message", None)
         message = f"the Hub answered {status} for {what}{f' ({said})' if said else ''}."
         if status == 404:
@@ -33,6 +33,6 @@ def translating(what: str) -> Iterator[None]:
         if status in (408, 429) or status >= 500:
             limits = response.headers
             wait = re.search(r"(?:^|;t=)(\d+)", limits.get("Retry-After") or limits.get("RateLimit", ""))
-            raise PassingError(message, int(wait[1]) if wait else 0) from None
+            raise TransientError(message, int(wait[1]) if wait else 0) from None
         advice = " Check that the token has this right." if status in (401, 403) else ""
         raise ServiceError(message + advice) from None

@@ -15,7 +15,7 @@ from facejob.base.units import GIB, MIB
 from facejob.records.launch import Credentials
 from facejob.store.backends.s3_client import Refused, S3Address, connect, translating
 from facejob.store.protocol import BLOCK, Listed, NotFound, Source, Store
-from facejob.store.retry import PassingError, ServiceError
+from facejob.store.retry import ServiceError, TransientError
 
 _MOST_PARTS = 10_000
 _LARGEST_COPY = 5 * GIB
@@ -38,7 +38,7 @@ class S3Store(Store):
             return getattr(self.client, operation)(Bucket=self.address.bucket, **arguments)
 
     def _retried(self, operation: str, key: str | None = None, **arguments: Any) -> Any:
-        return self.patience.call(lambda: self.request(operation, key, **arguments))
+        return self.retry_budget.call(lambda: self.request(operation, key, **arguments))
 
     def probe(self, prefix: str) -> None:
         key, data = f"{prefix}probe-{secrets.token_hex(4)}", secrets.token_bytes(64)
@@ -62,10 +62,10 @@ class S3Store(Store):
 
         try:
             self.part_checksums = True
-            self.patience.call(lambda: self._write_parts(key, Source.of(data), before=tamper))
+            self.retry_budget.call(lambda: self._write_parts(key, Source.of(data), before=tamper))
         except Refused:
             self.part_checksums = False
-            self.patience.call(lambda: self._write_parts(key, Source.of(data)))
+            self.retry_budget.call(lambda: self._write_parts(key, Source.of(data)))
 
     def _rejects(self, send: Callable[..., Any]) -> bool:
         def attempt() -> bool:
@@ -75,7 +75,7 @@ class S3Store(Store):
                 return error.bad_checksum
             return False
 
-        return self.patience.call(attempt)
+        return self.retry_budget.call(attempt)
 
     def _write(self, key: str, source: Source) -> bool:
         if source.size > BLOCK:
@@ -93,7 +93,7 @@ class S3Store(Store):
             return self.request(operation, key, Body=data, **arguments)
         except Refused as error:
             if error.bad_checksum:
-                raise PassingError(f"{key} was damaged on its way to {self.url}") from None
+                raise TransientError(f"{key} was damaged on its way to {self.url}") from None
             raise
 
     def _write_parts(self, key: str, source: Source, before: Callable[..., None] | None = None) -> bool:
@@ -104,11 +104,11 @@ class S3Store(Store):
         def send(numbered: tuple[int, bytes]) -> dict[str, Any]:
             number, data = numbered
             checksum = _crc32(data) if checked else None
-            reply = self.patience.call(
+            reply = self.retry_budget.call(
                 lambda: self._send("upload_part", key, data, checksum, UploadId=upload, PartNumber=number)
             )
             if "ETag" not in reply:
-                raise PassingError(f"{self.url} did not acknowledge a part of {key}")
+                raise TransientError(f"{self.url} did not acknowledge a part of {key}")
             source.on_sent(len(data))
             return {"PartNumber": number, "ETag": reply["ETag"]} | ({"ChecksumCRC32": checksum} if checked else {})
 

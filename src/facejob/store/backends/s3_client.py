@@ -1,4 +1,4 @@
-"""Connecting to S3, and telling its passing errors from its permanent ones."""
+"""Connecting to S3, and telling its transient errors from its permanent ones."""
 
 import os
 from collections.abc import Iterator
@@ -18,10 +18,10 @@ from facejob.base.text import nearest
 from facejob.base.units import MIB
 from facejob.records.launch import Credentials
 from facejob.store.protocol import NotFound
-from facejob.store.retry import PassingError, ServiceError
+from facejob.store.retry import ServiceError, TransientError
 
 _OPTIONS = ("endpoint", "profile", "region", "timeout")
-_PASSING_CODES = {"RequestTimeout", "IncompleteBody", "SlowDown", "InternalError", "OperationAborted"}
+_TRANSIENT_CODES = {"RequestTimeout", "IncompleteBody", "SlowDown", "InternalError", "OperationAborted"}
 _CHECKSUM_CODES = {"BadDigest", "XAmzContentChecksumMismatch", "InvalidDigest", "ChecksumMismatch"}
 _NEXT_STEPS = {
     "NoSuchBucket": "Create the bucket, or correct the store's URL.",
@@ -71,7 +71,7 @@ class S3Address:
 
 
 def connect(address: S3Address, credentials: Credentials | None, service: str = "s3") -> tuple[Any, Any]:
-    """A session and a client that never retries: `Patience` does."""
+    """A session and a client that never retries: `RetryBudget` does."""
     try:
         timeout = float(address.timeout or 30)
         session = botocore.session.Session(profile=address.profile)
@@ -119,8 +119,8 @@ def translating(url: str, key: str | None) -> Iterator[None]:
         message = f"{url} answered {code} ({error.response.get('Error', {}).get('Message') or status})."
         if status == 404 and code != "NoSuchBucket":
             raise NotFound(f"{url} has no {key}") from None
-        if code in _PASSING_CODES or status in (200, 408, 409, 429) or (status >= 500 and status != 501):
-            raise PassingError(message) from None
+        if code in _TRANSIENT_CODES or status in (200, 408, 409, 429) or (status >= 500 and status != 501):
+            raise TransientError(message) from None
         raise Refused(f"{message} {_NEXT_STEPS.get(code, '')}".strip(), status, code) from None
     except exceptions.NoCredentialsError:
         raise ServiceError(
@@ -136,7 +136,7 @@ def translating(url: str, key: str | None) -> Iterator[None]:
     ) as error:
         if "CERTIFICATE_VERIFY_FAILED" in str(error):
             raise ServiceError(f"the certificate of {url} is not trusted. Set SSL_CERT_FILE.") from None
-        raise PassingError(f"can't reach {url} ({type(error).__name__}).") from None
+        raise TransientError(f"can't reach {url} ({type(error).__name__}).") from None
     except exceptions.BotoCoreError as error:
         raise ServiceError(f"can't use {url}: {error}") from None
 

@@ -120,7 +120,7 @@ def _scoped(
             return sts.assume_role(RoleArn=role, RoleSessionName="facejob", **request)
 
     with suppress(KeyError):
-        granted = store.patience.call(ask)["Credentials"]
+        granted = store.retry_budget.call(ask)["Credentials"]
         return Credentials(
             key_id=granted["AccessKeyId"],
             secret=granted["SecretAccessKey"],

@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 from facejob.base.errors import FacejobError
 from facejob.store.protocol import BLOCK, Listed, NotFound, Source, Store
-from facejob.store.retry import PassingError, ServiceError
+from facejob.store.retry import ServiceError, TransientError
 
 _MISSING, _UNREACHABLE = 44, 255
 _WRITE = """
@@ -60,7 +60,7 @@ class SshHost:
         if re.search("Host key verification failed|Permission denied \\(", said):
             raise ServiceError(f"can't log in to {self.url}: {said} Make `ssh` work without a prompt first.")
         if process.returncode:
-            kind = PassingError if process.returncode == _UNREACHABLE else ServiceError
+            kind = TransientError if process.returncode == _UNREACHABLE else ServiceError
             raise kind(f"{self.url} failed: {said or f'exit status {process.returncode}'}")
 
 
@@ -73,7 +73,7 @@ class SshStore(Store):
         self.root = url.removeprefix(self.host.url)
 
     def _output(self, script: str, *arguments: str, stdin: bytes = b"") -> bytes:
-        return self.patience.call(lambda: b"".join(self.host.run(script, *arguments, stdin=[stdin])))
+        return self.retry_budget.call(lambda: b"".join(self.host.run(script, *arguments, stdin=[stdin])))
 
     def _write(self, key: str, source: Source) -> bool:
         reply = b"".join(self.host.run(_WRITE, f"{self.root}/{key}", str(source.size), stdin=source.blocks()))
