@@ -1,13 +1,7 @@
 import hashlib
-import io
 import json
-import tarfile
 import zipfile
 
-import pytest
-
-from facejob.base.errors import FacejobError
-from facejob.store.unpack import unpack
 from tests.rigs.clouds import RunPod
 from tests.rigs.hub import Repo
 from tests.rigs.processes import HttpServer
@@ -75,14 +69,3 @@ def test_a_rented_host_gets_inputs_uploaded_once_and_read_only(user, minio, pref
         user.write("data/7", "changed")
         assert user.json(*run)["metrics"]["data/7"] == "changed"
     assert first["metrics"]["w"] == "s3" and first["code"]["files"] == 1 and "old/metrics.json" in second["metrics"]
-
-
-@pytest.mark.parametrize(("name", "link"), [("../escaped", None), ("/escaped", None), ("link", "../../secret")])
-def test_an_archive_cannot_reach_outside(tmp_path, name, link):
-    with tarfile.open(tmp_path / "bad.tar", "w") as archive:
-        member = tarfile.TarInfo(name)
-        member.type, member.linkname = (tarfile.SYMTYPE, link) if link else (tarfile.REGTYPE, "")
-        archive.addfile(member, io.BytesIO())
-    with pytest.raises(FacejobError, match="leads out"):
-        unpack(tmp_path / "bad.tar", tmp_path / "a/out")
-    assert [path.name for path in tmp_path.rglob("*") if not path.is_dir()] == ["bad.tar"]

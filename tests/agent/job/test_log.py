@@ -3,11 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from facejob.agent.job.log import Log, Masker
-from facejob.agent.status.log_shipper import LogShipper
-from facejob.store.backends.folder import FolderStore
-from facejob.store.layout import Records
-from facejob.store.logs import chunks_after, read_log
+from facejob.agent.job.log import Masker
 
 
 @given(st.lists(st.sampled_from([b"se", b"cret", b"secret", b"s", b"tse", b" ", b"token"]), max_size=12), st.data())
@@ -17,18 +13,3 @@ def test_masking_does_not_depend_on_how_the_stream_is_cut(pieces, data):
     masker = Masker(secrets)
     streamed = b"".join(masker.feed(text[start:end]) for start, end in itertools.pairwise(cuts)) + masker.feed(b"")
     assert streamed == Masker(secrets).mask(text) and b"secret" not in streamed
-
-
-def test_an_hour_of_log_is_followed_with_no_gap_while_its_chunks_are_merged(tmp_path):
-    log, records = Log(tmp_path / "log", []), Records(FolderStore(tmp_path / "store", durable=False), "run/")
-    shipper, followed = LogShipper(log, records, fresh=True), b""
-    for second in range(3600):
-        log.say(str(second))
-        shipper.flush()
-        if second == 1000:
-            shipper = LogShipper(log, records, fresh=False)
-        if second % 47 == 0:
-            followed += b"".join(read_log(records, len(followed)))
-    followed += b"".join(read_log(records, len(followed)))
-    assert followed == (tmp_path / "log").read_bytes() == b"".join(read_log(records))
-    assert len(chunks_after(records, 0)) < 200

@@ -1,0 +1,17 @@
+import io
+import os
+import tarfile
+
+from hypothesis import given
+from hypothesis import strategies as st
+
+from facejob.store.tar import TAR_END, tar_header, tar_padding
+
+
+@given(
+    st.dictionaries(st.binary(min_size=1, max_size=150).filter(lambda n: not {0, 47} & set(n)), st.binary(max_size=700))
+)
+def test_our_tar_is_a_tar(files):
+    data = b"".join(tar_header(os.fsdecode(n), len(d)) + d + tar_padding(len(d)) for n, d in files.items()) + TAR_END
+    with tarfile.open(fileobj=io.BytesIO(data)) as tar:
+        assert {os.fsencode(member.name): tar.extractfile(member).read() for member in tar} == files
