@@ -5,6 +5,7 @@ FACEJOB_TEST_LIVE=runpod, vast or hf runs it on that account instead, with the s
 
 import os
 from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -14,12 +15,14 @@ from tests.rigs.hub import Hub
 from tests.rigs.processes import until
 
 LIVE = os.environ.get("FACEJOB_TEST_LIVE")
-PROVIDERS = ["local", "docker", "ssh", "runpod", "vast", "hf"]
+PROVIDERS = ["local", "docker", "ssh", "runpod", "vast", "hf", "bare"]
+"""`bare` comes from another package, through its entry point."""
+PLAIN = ("local", "bare")
 _OWN_SETTINGS = dict(os.environ)
 
 
 @pytest.fixture(
-    params=[LIVE] if LIVE else [pytest.param(n, marks=[pytest.mark.slow] * (n != "local")) for n in PROVIDERS]
+    params=[LIVE] if LIVE else [pytest.param(n, marks=[pytest.mark.slow] * (n not in PLAIN)) for n in PROVIDERS]
 )
 def flags(request, user, tmp_path, prefix):
     name, rent = request.param, ["--yes", "--accept-loss", "--timeout", "5m", "--hold", "1m", "--max-cost", "0.25"]
@@ -27,10 +30,12 @@ def flags(request, user, tmp_path, prefix):
         user.env = _OWN_SETTINGS
         yield ["--on", name, "--gpu", "cheap", *rent]
         return
-    engine = request.getfixturevalue("engine") if name != "local" else None
-    server = request.getfixturevalue("s3" if name == "local" else "minio")
+    engine = request.getfixturevalue("engine") if name not in PLAIN else None
+    server = request.getfixturevalue("s3" if name in PLAIN else "minio")
     user.env |= engines.ENV | {"FACEJOB_STORE": server.url(prefix)}
     with ExitStack() as stack:
+        if name == "bare":
+            user.env["PYTHONPATH"] = str(Path(__file__).parents[1] / "plugin/package")
         if name == "ssh":
             name, env = stack.enter_context(engines.sshd(tmp_path))
             user.env |= env

@@ -1,4 +1,4 @@
-"""The agent's entry point. The launch comes in the environment, or on stdin with `--stdin STORE_KIND`."""
+"""The agent's entry point. The launch comes in the environment, or on stdin with `--stdin STORE_SCHEME`."""
 
 import ctypes
 import gc
@@ -6,6 +6,7 @@ import os
 import platform
 import sys
 import traceback
+from pkgutil import resolve_name
 
 from facejob.providers.host_folder import AGENT_LOG
 
@@ -18,13 +19,12 @@ def main() -> int:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     from facejob.agent.lifecycle import Agent
     from facejob.records.launch import Launch
+    from facejob.store.registry import STORES
 
     if sys.argv[1:2] == ["--stdin"]:
         # The client starts us early, so that we both import at the same time.
-        if sys.argv[2:] == ["s3"]:
-            from facejob.store.backends.s3_client import warm_up
-
-            warm_up()
+        if (kind := STORES.built_in.get(sys.argv[2])) and kind.warm_up:
+            resolve_name(kind.warm_up)()
         Launch.model_rebuild()
         if not (text := sys.stdin.read()):
             return 0

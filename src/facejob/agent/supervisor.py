@@ -9,13 +9,13 @@ from concurrent.futures import wait
 from contextlib import suppress
 from dataclasses import dataclass, field
 
+from facejob.agent.file_kinds import Kind
 from facejob.agent.job.failure_reasons import explain_exit, memory_kills
 from facejob.agent.job.limits import Limits, Stop
 from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess
 from facejob.agent.job.restoring import answer_to_earlier_paths
 from facejob.agent.job.staging import Staged, installed_packages, stage
-from facejob.agent.outputs.kinds import Kind
 from facejob.agent.outputs.outbox import Outbox
 from facejob.agent.outputs.tree import Tree, stamp_of
 from facejob.agent.outputs.verdicts import JobEnd

@@ -8,6 +8,7 @@ from typing import Any
 
 from facejob.base.errors import FacejobError
 
+_DEEPEST = 32
 PROJECT_FILE = "facejob.toml"
 FETCHED_FOLDER = "facejob-runs"
 """Where fetched files and reports go by default. It is never shipped as code."""
@@ -80,7 +81,9 @@ def read_text(path: Path) -> str:
 
 def parse_toml(text: str, origin: object) -> dict[str, Any]:
     try:
-        return tomllib.loads(text)
+        return _not_too_deep(tomllib.loads(text))
+    except RecursionError:
+        raise FacejobError(f"{origin} nests its lists or tables too deeply.") from None
     except tomllib.TOMLDecodeError as error:
         advice = ""
         if "\\" in text and any(word in str(error) for word in ("hex", "Unescaped", "scalar")):
@@ -90,6 +93,17 @@ def parse_toml(text: str, origin: object) -> dict[str, Any]:
         elif "\u00a0" in text:
             advice = " It has no-break spaces: use plain ones."
         raise FacejobError(f"{origin} is not valid TOML: {error}.{advice}") from None
+
+
+def _not_too_deep(table: dict[str, Any]) -> dict[str, Any]:
+    """Dotted keys nest without recursion, and would only fail in whatever reads them next."""
+    level: list[Any] = [table]
+    for _ in range(_DEEPEST):
+        inner = (value.values() if isinstance(value, dict) else value for value in level)
+        level = [item for items in inner for item in items if isinstance(item, dict | list)]
+    if level:
+        raise RecursionError
+    return table
 
 
 def read_toml(path: Path) -> dict[str, Any]:

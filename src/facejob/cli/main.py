@@ -53,7 +53,8 @@ def _prestart_agent(arguments: list[str]) -> None:
     given = dict(pairwise(words))
     from facejob.base.settings import load_settings
     from facejob.providers.local.spawn import prestart_agent
+    from facejob.providers.registry import traits_of
 
     settings = load_settings(store=given.get("--store"), on=given.get("--on"))
-    if settings.on == "local" or not (settings.on or "--gpu" in given):
+    if not traits_of(settings.on).uses_containers if settings.on else "--gpu" not in given:
         prestart_agent(settings.store)

@@ -19,10 +19,8 @@ CODE_IN_IMAGE = f"{PREFIX}/code.tar"
 AGENT_COMMAND = [f"{PREFIX}/agent/bin/python", "-I", "-m", "facejob.agent", "--in-container"]
 
 _PACKAGE = Path(__file__).parent.parent
-_AGENT_FILES = (
-    "__init__.py base/*.py agent/**/*.py records/*.py store/**/*.py inputs/*.py metrics/*.py "
-    "providers/__init__.py providers/gpus.py providers/host_folder.py providers/protocol.py"
-)
+_AGENT_PACKAGES = ("agent", "inputs", "metrics", "store", "records", "base")
+"""The agent and the layers below it. Of `providers` it needs only the modules that they all share."""
 _AGENT_NEEDS = ("botocore", "httpx", "huggingface-hub", "platformdirs", "psutil", "pydantic")
 
 
@@ -100,7 +98,8 @@ def agent_source_script() -> str:
 def agent_zip() -> bytes:
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
-        for path in sorted(path for glob in _AGENT_FILES.split() for path in _PACKAGE.glob(glob)):
+        globs = ["__init__.py", "providers/*.py", *(f"{package}/**/*.py" for package in _AGENT_PACKAGES)]
+        for path in sorted(path for glob in globs for path in _PACKAGE.glob(glob)):
             archive.writestr(zipfile.ZipInfo(str(path.relative_to(_PACKAGE.parent))), path.read_bytes())
     return buffer.getvalue()
 

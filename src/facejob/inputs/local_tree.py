@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,7 +14,6 @@ from facejob.base.globs import CREDENTIALS, Globs
 from facejob.base.parallel import in_order
 from facejob.base.units import MIB, counted, size
 from facejob.records.manifest import Manifest, tree_digest
-from facejob.runner.client import Client
 from facejob.store.layout import Records, input_prefix
 from facejob.store.protocol import SourceChanged, Store
 from facejob.store.upload import LocalFile, Uploader
@@ -67,17 +67,17 @@ def scan(path: Path) -> LocalTree:
     return tree
 
 
-def digest_of_tree(client: Client, tree: LocalTree) -> str:
+def digest_of_tree(tree: LocalTree, cache: Path, show: Callable[[str], None]) -> str:
     """A tree whose names, sizes and times are unchanged is not read again."""
     listing = "".join(f"{file.name}\0{file.size} {file.modified_ns}\n" for file in tree.files)
     key = hashlib.sha256(os.fsencode(f"{tree.path}\0{tree.changed_ns}\0{listing}")).hexdigest()
-    known = client.cache / "inputs" / key
+    known = cache / "inputs" / key
     with suppress(FileNotFoundError):
         if len(digest := known.read_text()) == 64:
             return digest
     settled = time.time_ns() - tree.changed_ns > _SETTLED_NS
     if tree.size > 256 * MIB or len(tree.files) > 10_000:
-        client.reporter.step(f"hashing {tree.path} ({counted(len(tree.files), 'file')}, {size(tree.size)})")
+        show(f"hashing {tree.path} ({counted(len(tree.files), 'file')}, {size(tree.size)})")
 
     def hashed(file: LocalFile) -> tuple[str, str]:
         try:
@@ -93,7 +93,7 @@ def digest_of_tree(client: Client, tree: LocalTree) -> str:
     return digest
 
 
-def upload_once(client: Client, tree: LocalTree, digest: str, store: Store) -> str:
+def upload_once(tree: LocalTree, digest: str, store: Store, show: Callable[[str], None]) -> str:
     """Returns the prefix."""
     records = Records(store, input_prefix(digest))
     if records.manifest_names():
@@ -103,7 +103,7 @@ def upload_once(client: Client, tree: LocalTree, digest: str, store: Store) -> s
     def count(more: int) -> None:
         nonlocal sent
         sent += more
-        client.reporter.step(f"uploading {tree.path.name} ({size(total)})\t{min(sent / max(total, 1), 1):.0%}")
+        show(f"uploading {tree.path.name} ({size(total)})\t{min(sent / max(total, 1), 1):.0%}")
 
     entries = []
     for file, outcome in Uploader[LocalFile](store, records.prefix, count).upload(tree.files):

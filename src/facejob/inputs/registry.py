@@ -1,51 +1,67 @@
-"""Reading `--input NAME=SOURCE`."""
+"""From `--input NAME=SOURCE` to its source. Each is imported only when it is used."""
 
 import re
+from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from pkgutil import resolve_name
 
 from facejob.base.errors import FacejobError
-from facejob.base.text import readable_name
+from facejob.base.registry import Registry
+from facejob.inputs.protocol import InputSource
 from facejob.records.spec import Input
 from facejob.store.unpack import archive_stem
 
-_SIGNED = re.compile(r"[?&][^=&]*(sig|token|key|credential|auth)[^=&]*=", re.IGNORECASE)
+
+@dataclass(frozen=True)
+class InputKind:
+    """What an entry point in the group `facejob.inputs` names. The entry point's name is `Input.kind`."""
+
+    source: str
+    """`module:Class`."""
+    starts: tuple[str, ...] = ()
+    """How what the user types begins."""
 
 
-def parse_input(name: str, source: str, base: Path) -> Input:
-    """What can be told without the network."""
+INPUTS = Registry(
+    "facejob.inputs",
+    InputKind,
+    {
+        "local": InputKind("facejob.inputs.local:LocalSource"),
+        "s3": InputKind("facejob.inputs.s3:S3Source", ("s3://",)),
+        "hf": InputKind("facejob.inputs.hub:HubSource", ("hf://",)),
+        "https": InputKind("facejob.inputs.web:WebSource", ("https://", "http://")),
+        "stored": InputKind("facejob.inputs.stored:StoredSource", ("run:", "sweep:")),
+    },
+)
+
+
+def parse_input(name: str, typed: str, base: Path) -> Input:
     if not re.fullmatch(r"[A-Za-z][\w-]*", name, re.ASCII):
         raise FacejobError(f"an input can't be called {name!r}. Use letters, digits, - and _: --input data=DIR.")
-    if source.startswith(("run:", "sweep:")):
-        return Input(name=name, kind="stored", source=source, member=source.partition("/")[2].strip("/"))
-    if source.startswith("s3://"):
-        return Input(name=name, kind="s3", source=source)
-    if source.startswith("hf://"):
-        from facejob.inputs.remote import HubSource
+    kinds = INPUTS.all() if "://" in typed else INPUTS.built_in
+    kind = next((kind for kind in kinds.values() if typed.startswith(kind.starts)), None)
+    if not kind and "://" in typed:
+        starts = ", ".join(start for kind in kinds.values() for start in kind.starts)
+        raise FacejobError(f"the input {name} must be a path, or start with one of {starts}")
+    return _open(kind or INPUTS.built_in["local"]).parse(name, typed, base)
 
-        return Input(name=name, kind="hf", source=source, member=HubSource.parse(source).path)
-    if source.startswith(("https://", "http://")):
-        url, _, fragment = source.partition("#")
-        if "@" in urlsplit(url).netloc:
-            raise FacejobError(f"the URL of the input {name} holds a password. Use a signed URL instead.")
-        if not (digest := re.fullmatch("sha256[=:]([0-9a-f]{64})", fragment.lower())):
-            raise FacejobError(f"the input {name} needs its SHA-256. End its URL with #sha256=HEX.")
-        file = re.sub(r"[^\w.-]", "_", unquote(urlsplit(url).path).rpartition("/")[2]).lstrip(".") or "download"
-        shown = url.partition("?")[0] if _SIGNED.search(url) else url
-        return Input(name=name, kind="https", source=shown, digest=digest[1], member=file)
-    if "://" in source:
-        raise FacejobError(f"the input {name} must be a path, s3://, hf://, https://, run:RUN or sweep:ID.")
-    path = base / Path(source).expanduser()
-    if not source or not path.exists():
-        raise FacejobError(f"the input {name} is {path if source else 'empty'}, which doesn't exist.")
-    # The name of a linked file may be all that says what it is.
-    path = path.resolve() if path.is_dir() else path.parent.resolve() / path.name
-    if readable_name(str(path)) != str(path):
-        raise FacejobError(f"the path of the input {name} is not UTF-8. Rename it.")
-    return Input(name=name, kind="local", source=str(path))
+
+def source_of(given: Input) -> InputSource:
+    if kind := INPUTS.find(given.kind):
+        return _open(kind)
+    raise FacejobError(f"the input {given.name} is of the kind {given.kind}, whose plug-in is not installed here.")
+
+
+def _open(kind: InputKind) -> InputSource:
+    source: InputSource = resolve_name(kind.source)()
+    return source
+
+
+def path_here(given: Input) -> Path | None:
+    return source_of(given).path_here(given)
 
 
 def readable_path(given: Input) -> Path | None:
     """The input as the job will see it, if it can be looked at here."""
-    path = Path(given.source)
-    return path if given.kind == "local" and not (archive_stem(path.name) and path.is_file()) else None
+    path = path_here(given)
+    return None if path and archive_stem(path.name) and path.is_file() else path

@@ -7,18 +7,10 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from facejob.base.errors import FacejobError
-from facejob.records.base import Model
+from facejob.records.receipt import Verdict
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
 _GATE = re.compile(r"([^\s<>=!][^<>=!]*?)\s*(>=|<=|==|>|<)\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)", re.ASCII)
-
-
-class Verdict(Model):
-    gate: str
-    passed: bool
-    value: float | None = None
-    threshold: float
-    detail: str
 
 
 class Gate(NamedTuple):

@@ -8,8 +8,10 @@ from typing import TypeVar
 from huggingface_hub import JobInfo
 
 from facejob.base.errors import FacejobError
+from facejob.base.settings import Settings
 from facejob.providers.gpus import family_of
-from facejob.providers.protocol import Host, HostRequest, Need, Provider, host_name, run_id_in
+from facejob.providers.protocol import Host, HostRequest, Need, Provider, host_name, lease_id_in
+from facejob.providers.registry import required_key
 from facejob.records.hosts import Offer
 from facejob.records.launch import ReleaseCalls
 from facejob.store.backends.hub_client import hub_api, translating
@@ -23,13 +25,11 @@ _IMAGE_DISK_GB = 15
 
 
 class HfJobsProvider(Provider):
-    name = "hf"
-    rented = True
-    has_timer = True
     pace = 5
 
-    def __init__(self, token: str) -> None:
-        self._api, self._retry_budget = hub_api(token), RetryBudget(30)
+    def __init__(self, name: str, settings: Settings) -> None:
+        super().__init__(name, settings)
+        self._api, self._retry_budget = hub_api(required_key(name)), RetryBudget(30)
 
     def _call(self, call: Callable[[], T]) -> T:
         def attempt() -> T:
@@ -59,7 +59,7 @@ class HfJobsProvider(Provider):
     def release_calls(self) -> ReleaseCalls:
         return ReleaseCalls()
 
-    def folder(self, run_id: str) -> str:
+    def folder(self, lease_id: str) -> str:
         return "/tmp/facejob"
 
     def create(self, request: HostRequest) -> str:
@@ -71,20 +71,20 @@ class HfJobsProvider(Provider):
                 flavor=request.offer.id,
                 timeout=int(request.lifetime or 0),  # The default of 30 minutes would cut the saving short.
                 scheduling_timeout=int(request.launch.boot_limit),
-                name=host_name(request.launch.spec.run_id),
+                name=host_name(request.lease_id),
             ).id
 
     def hosts(self) -> list[Host]:
         jobs = self._call(lambda: list(self._api.list_jobs(status=[*_LIVE])))
         return [host for job in jobs if (host := _host(job))]
 
-    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+    def find(self, lease_id: str, host_id: str | None = None) -> Host | None:
         with suppress(NotFound):
             if host_id and re.fullmatch(r"\w+", host_id):
                 host = _host(self._call(lambda: self._api.inspect_job(job_id=host_id)))
-                if host and host.run_id == run_id:
+                if host and host.lease_id == lease_id:
                     return host
-        return super().find(run_id)
+        return super().find(lease_id)
 
     def wake(self, host: Host, request: HostRequest) -> None:
         raise FacejobError("a Hugging Face job can't be woken. It tries its stores until its time is up.")
@@ -100,7 +100,7 @@ def _number(text: str) -> float:
 
 
 def _host(job: JobInfo) -> Host | None:
-    run_id = run_id_in((job.labels or {}).get("name"))
-    if not run_id or job.status.stage not in _LIVE:
+    lease_id = lease_id_in((job.labels or {}).get("name"))
+    if not lease_id or job.status.stage not in _LIVE:
         return None
-    return Host(job.id, run_id, "running" if job.status.stage == "RUNNING" else "booting", job.status.message or "")
+    return Host(job.id, lease_id, "running" if job.status.stage == "RUNNING" else "booting", job.status.message or "")

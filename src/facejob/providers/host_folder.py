@@ -9,6 +9,7 @@ from facejob.store.layout import NAMES
 
 JOB_LOG = "job.log"
 AGENT_LOG = "agent.log"
+START = "start.json"
 ENDED = "ended"
 """Why the last agent left: `sealed`, `held`, or `refused` and the reason."""
 CONTAINER_FOLDER = "/facejob"
@@ -24,7 +25,7 @@ class HostFolder:
         self.inputs = self.root / "inputs"
         self.spool = self.root / "spool"
         """Copies of finished files that wait for their upload."""
-        self.start = self.root / "start.json"
+        self.start = self.root / START
         """Written just before the job starts."""
         self.journal = self.root / "journal.jsonl"
         self.uploads = self.root / "uploads.txt"

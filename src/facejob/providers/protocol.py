@@ -6,7 +6,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from facejob.base.errors import FacejobError
+from facejob.base.settings import Settings
 from facejob.providers.gpus import GpuRequest
+from facejob.providers.registry import traits_of
 from facejob.records.base import RUN_ID_PATTERN
 from facejob.records.hosts import Offer
 from facejob.records.launch import Launch, ReleaseCalls
@@ -30,7 +32,7 @@ class NoCapacity(FacejobError):
 @dataclass(frozen=True)
 class Host:
     id: str
-    run_id: str
+    lease_id: str
     state: HostState
     detail: str = ""
 
@@ -59,6 +61,8 @@ class RegistryLogin(NamedTuple):
 
 @dataclass(frozen=True)
 class HostRequest:
+    lease_id: str
+    """The host is named for it, and found by it."""
     launch: Launch
     offer: Offer
     image: str = ""
@@ -73,14 +77,11 @@ class HostRequest:
 
 
 class Provider(ABC):
-    name: str
-    rented = False
-    restarts = 0
-    """How often it replaces a host that was lost, keeping the disk."""
-    has_timer = False
-    """Whether it can end a host after `HostRequest.lifetime`."""
     pace: float = 1
     """Seconds between polls."""
+
+    def __init__(self, name: str, settings: Settings) -> None:
+        self.name, self.settings, self.traits = name, settings, traits_of(name)
 
     def check(self) -> None:
         """Raise if it can't be used."""
@@ -96,11 +97,15 @@ class Provider(ABC):
         """The Docker engine that runs its containers, if images can be built there."""
         return None
 
+    def staging_store(self) -> str:
+        """The URL of the store on its machine, if it has the trait `has_staging_store`."""
+        raise NotImplementedError
+
     @abstractmethod
-    def folder(self, run_id: str) -> str:
+    def folder(self, lease_id: str) -> str:
         """The run's folder, as the agent sees it."""
 
-    def host_files(self, run_id: str) -> Store | None:
+    def host_files(self, lease_id: str) -> Store | None:
         """The same folder, if we can look into it."""
         return None
 
@@ -112,9 +117,9 @@ class Provider(ABC):
     def hosts(self) -> list[Host]:
         """Those that facejob made, found by their names."""
 
-    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+    def find(self, lease_id: str, host_id: str | None = None) -> Host | None:
         """None means that it is gone and no longer bills."""
-        return next((host for host in self.hosts() if host.run_id == run_id), None)
+        return next((host for host in self.hosts() if host.lease_id == lease_id), None)
 
     def park(self, host: Host) -> None:
         raise FacejobError(f"{self.name} can't park a host from here.")
@@ -127,17 +132,17 @@ class Provider(ABC):
     def destroy(self, host: Host) -> None:
         """Only `find` says whether it worked. A host that is gone already is no error."""
 
-    def forget(self, run_id: str) -> None:  # noqa: B027
+    def forget(self, lease_id: str) -> None:  # noqa: B027
         """Drop what was made for a host that is gone."""
 
     def billed(self, host_id: str, since: float) -> float | None:
         return None
 
 
-def host_name(run_id: str) -> str:
-    return f"facejob-{run_id}"
+def host_name(lease_id: str) -> str:
+    return f"facejob-{lease_id}"
 
 
-def run_id_in(name: str | None) -> str | None:
+def lease_id_in(name: str | None) -> str | None:
     found = re.fullmatch(f"facejob-({RUN_ID_PATTERN})(?: .*)?", name or "")
     return found[1] if found else None

@@ -1,64 +1,121 @@
-"""From --on to a provider."""
+"""From --on to a provider, and its traits. Each provider is imported only when it is used."""
+
+from dataclasses import dataclass, replace
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
 
 from facejob.base.errors import FacejobError
+from facejob.base.registry import Registry
 from facejob.base.secrets import find_secret
 from facejob.base.settings import Settings
 from facejob.base.text import nearest
-from facejob.providers.protocol import Provider
+from facejob.providers.traits import Traits
 
-KEYS = {"runpod": "RUNPOD_API_KEY", "vast": "VAST_API_KEY", "hf": "HF_TOKEN"}
-"""The providers that rent hosts, and the key that each needs."""
-PULL_IMAGES = (*KEYS, "kubernetes")
-"""The providers whose hosts we can't reach: they pull their image, and talk only to the store."""
-_NAMES = ["local", "docker", "ssh://USER@HOST", *PULL_IMAGES]
+if TYPE_CHECKING:
+    from facejob.providers.protocol import Provider
+
+
+@dataclass(frozen=True)
+class ProviderKind:
+    """What an entry point in the group `facejob.providers` names. The entry point's name is that of --on."""
+
+    provider: str
+    """`module:Class`, called with the name as it was given, and the settings."""
+    traits: Traits
+    key_variable: str | None = None
+    saved_key: str | None = None
+    """`module:function` that finds the key where the service's own tools keep it."""
+    address: str | None = None
+    """What follows `NAME://`, if it is named with an address."""
+
+
+_RENTED = Traits(rents=True, private_images="needs login")
+_OWN_ENGINE = Traits(runs_in="built image", leaves_only_records=True, limits_memory=True)
+PROVIDERS = Registry(
+    "facejob.providers",
+    ProviderKind,
+    {
+        "local": ProviderKind(
+            "facejob.providers.local.provider:LocalProvider",
+            Traits(runs_in="process", leaves_only_records=True, shares_our_disk=True),
+        ),
+        "docker": ProviderKind(
+            "facejob.providers.docker.provider:DockerProvider", replace(_OWN_ENGINE, shares_our_disk=True)
+        ),
+        "ssh://": ProviderKind(
+            "facejob.providers.ssh:SshProvider", replace(_OWN_ENGINE, has_staging_store=True), address="USER@HOST"
+        ),
+        "runpod": ProviderKind("facejob.providers.runpod.provider:RunPodProvider", _RENTED, "RUNPOD_API_KEY"),
+        "vast": ProviderKind("facejob.providers.vast.provider:VastProvider", _RENTED, "VAST_API_KEY"),
+        "hf": ProviderKind(
+            "facejob.providers.hf:HfJobsProvider",
+            Traits(
+                rents=True,
+                can_park=False,
+                has_timer=True,
+                private_images="never",
+                own_registries=("hf.co", "huggingface.co"),
+            ),
+            "HF_TOKEN",
+            saved_key="huggingface_hub:get_token",
+        ),
+        "kubernetes": ProviderKind(
+            "facejob.providers.kubernetes.provider:KubernetesProvider",
+            Traits(limits_memory=True, restarts=3, has_timer=True, takes_whole_sweep=True),
+        ),
+    },
+)
+DEFAULT_PROVIDER = "local"
+LOCAL_ENGINE = "docker"
+"""The provider whose engine also builds the images that are pushed."""
+
+
+def _find(name: str) -> ProviderKind | None:
+    scheme, separator, _ = name.partition("://")
+    return PROVIDERS.find(scheme + separator)
+
+
+def provider_kind(name: str) -> ProviderKind:
+    if kind := _find(name):
+        return kind
+    spelled = [known + (kind.address or "") for known, kind in PROVIDERS.all().items()]
+    raise FacejobError(f"there is no provider {name}. {nearest(name, spelled)}")
 
 
 def check_name(name: str) -> str:
-    if not name.startswith("ssh://") and name not in _NAMES:
-        raise FacejobError(f"there is no provider {name}. {nearest(name, _NAMES)}")
+    provider_kind(name)
     return name.rstrip("/")
 
 
-def key_of(name: str) -> str | None:
-    key = find_secret(KEYS[name])
-    if name == "hf" and not key:
-        from huggingface_hub import get_token
+def traits_of(name: str) -> Traits:
+    """A stored run may name a provider that is not installed here."""
+    return kind.traits if (kind := _find(name)) else Traits()
 
-        return get_token()
-    return key
+
+def renting_providers() -> list[str]:
+    return [name for name, kind in PROVIDERS.all().items() if kind.traits.rents]
+
+
+def key_variable(name: str) -> str:
+    return provider_kind(name).key_variable or ""
+
+
+def key_of(name: str) -> str | None:
+    kind = provider_kind(name)
+    key = find_secret(kind.key_variable) if kind.key_variable else None
+    return key or (resolve_name(kind.saved_key)() if kind.saved_key else None)
+
+
+def required_key(name: str) -> str:
+    if key := key_of(name):
+        return key
+    raise FacejobError(f"{name} is not set up. Set {key_variable(name)}, or run `facejob setup`.")
 
 
 def configured() -> list[str]:
-    return [name for name in KEYS if key_of(name)]
+    return [name for name in renting_providers() if key_of(name)]
 
 
-def open_provider(name: str, settings: Settings) -> Provider:
-    if check_name(name) == "local":
-        from facejob.providers.local.provider import LocalProvider
-
-        return LocalProvider(settings)
-    if name == "docker":
-        from facejob.providers.docker.provider import DockerProvider
-
-        return DockerProvider(settings)
-    if name.startswith("ssh://"):
-        from facejob.providers.ssh import SshProvider
-
-        return SshProvider(name, settings)
-    if name == "kubernetes":
-        from facejob.providers.kubernetes.provider import KubernetesProvider
-
-        return KubernetesProvider(settings)
-    if not (key := key_of(name)):
-        raise FacejobError(f"{name} is not set up. Set {KEYS[name]}, or run `facejob setup`.")
-    if name == "runpod":
-        from facejob.providers.runpod import RunPodProvider
-
-        return RunPodProvider(settings.runpod_url, key)
-    if name == "vast":
-        from facejob.providers.vast import VastProvider
-
-        return VastProvider(settings.vast_url, key)
-    from facejob.providers.hf import HfJobsProvider
-
-    return HfJobsProvider(key)
+def open_provider(name: str, settings: Settings) -> "Provider":
+    provider: Provider = resolve_name(provider_kind(name).provider)(name, settings)
+    return provider

@@ -25,9 +25,9 @@ umask 077 && mkdir -p "$root/hosts" "$root/store" && echo "$(id -u):$(id -g) $ro
 class SshProvider(Provider):
     pace = 0.5
 
-    def __init__(self, url: str, settings: Settings) -> None:
-        self._host, self._settings = SshHost(url), settings
-        self.name = self._host.url
+    def __init__(self, name: str, settings: Settings) -> None:
+        self._host = SshHost(name)
+        super().__init__(self._host.url, settings)
 
     def _run(self, script: str, *arguments: str) -> str:
         return RetryBudget().call(lambda: b"".join(self._host.run(script, *arguments))).decode()
@@ -49,42 +49,41 @@ class SshProvider(Provider):
         self.engine()
 
     def staging_store(self) -> str:
-        """Where a run that is bound for a folder on this machine is stored until it is brought home."""
         return f"{self.name}{self._account[1]}/store"
 
-    def _path(self, run_id: str) -> str:
-        return f"{self._account[1]}/hosts/{run_id}"
+    def _path(self, lease_id: str) -> str:
+        return f"{self._account[1]}/hosts/{lease_id}"
 
-    def folder(self, run_id: str) -> str:
+    def folder(self, lease_id: str) -> str:
         return CONTAINER_FOLDER
 
-    def host_files(self, run_id: str) -> Store:
-        return SshStore(self.name + self._path(run_id))
+    def host_files(self, lease_id: str) -> Store:
+        return SshStore(self.name + self._path(lease_id))
 
     def create(self, request: HostRequest) -> str:
-        run_id = request.launch.spec.run_id
-        folder = HostFolder(self._path(run_id))
+        lease_id = request.lease_id
+        folder = HostFolder(self._path(lease_id))
         self._run('mkdir -p "$1" "$2" && chmod 1777 "$2"', str(folder.home), str(folder.tmp))
-        network = network_for(request.launch, self._settings)
+        network = network_for(request.launch, self.settings)
         start_container(self._engine, request, folder, self._account[0], network)
-        return run_id
+        return lease_id
 
     def wake(self, host: Host, request: HostRequest) -> None:
-        remove_container(self._engine, host.run_id)
+        remove_container(self._engine, host.lease_id)
         self.create(request)
 
     def hosts(self) -> list[Host]:
         names = self._run('ls "$1"', self._path("")).split()
         return [host for name in names if re.fullmatch(RUN_ID_PATTERN, name) and (host := self.find(name))]
 
-    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
-        state = container_state(self._engine, run_id)
+    def find(self, lease_id: str, host_id: str | None = None) -> Host | None:
+        state = container_state(self._engine, lease_id)
         if state in OCCUPIED:
-            return Host(run_id, run_id, "running")
-        if state or self._run('[ ! -d "$1" ] || echo yes', self._path(run_id)).endswith("yes\n"):
-            return ended_host(run_id, self.host_files(run_id))
+            return Host(lease_id, lease_id, "running")
+        if state or self._run('[ ! -d "$1" ] || echo yes', self._path(lease_id)).endswith("yes\n"):
+            return ended_host(lease_id, self.host_files(lease_id))
         return None
 
     def destroy(self, host: Host) -> None:
-        remove_container(self._engine, host.run_id)
-        self._run('chmod -R u+rwX "$1" 2>/dev/null; rm -rf "$1"', self._path(host.run_id))
+        remove_container(self._engine, host.lease_id)
+        self._run('chmod -R u+rwX "$1" 2>/dev/null; rm -rf "$1"', self._path(host.lease_id))

@@ -1,8 +1,8 @@
-"""The hosts that were asked for on a run's behalf. The client writes this."""
+"""Leases: the hosts that we pay for or hold. The client writes these."""
 
 from typing import Annotated, Literal
 
-from facejob.records.base import Model, Record, or_else
+from facejob.records.base import Model, Record, RunId, or_else
 
 Teardown = Literal["pending", "confirmed", "parked"]
 
@@ -36,15 +36,43 @@ class Attempt(Model):
     """The provider's own figure."""
 
 
-class Hosts(Record):
+class Lease(Record):
+    """It has its own cost and teardown. Only its last attempt may still have a host."""
+
+    lease_id: RunId | Literal[""] = ""
+    """The id of the first run that it served."""
+    run_ids: list[RunId] = []
     attempts: list[Attempt] = []
     teardown: Annotated[Teardown, or_else(Teardown, "pending")] = "pending"
     confirmed_at: float | None = None
     longest_timeout: float | None = None
     """What the host's credentials and the provider's own timer leave room for."""
+
+    @property
+    def attempt(self) -> Attempt | None:
+        return self.attempts[-1] if self.attempts else None
+
+    @property
+    def was_paid_for(self) -> bool:
+        return any(attempt.host_id and attempt.offer.usd_per_hour for attempt in self.attempts)
+
+    def mark_gone(self, now: float, ended_at: float | None = None) -> None:
+        self.teardown, self.confirmed_at = "confirmed", now
+        if self.attempt and not self.attempt.ended_at:
+            self.attempt.ended_at = ended_at or now
+
+
+class Hosts(Lease):
+    """A run's copy of its lease in the store, for other machines."""
+
     none_found: bool = False
     recovered_to: list[str] = []
     """Stores that `recover` was pointed at."""
+
+    def lease_of(self, run_id: str) -> Lease:
+        """A run in format 1 was its own lease."""
+        fields = {name: getattr(self, name) for name in Lease.model_fields}
+        return Lease(**fields | {"lease_id": self.lease_id or run_id, "run_ids": self.run_ids or [run_id]})
 
 
 class Publication(Model):

@@ -4,11 +4,18 @@ from dataclasses import dataclass
 from typing import Any
 
 from facejob.base.errors import Exit
-from facejob.metrics.gates import Verdict
 from facejob.records.base import Model, Record
 from facejob.records.hosts import Offer, Publication, Teardown
 from facejob.records.progress import LIVE, Status
 from facejob.records.spec import Code, Input
+
+
+class Verdict(Model):
+    gate: str
+    passed: bool
+    value: float | None = None
+    threshold: float
+    detail: str
 
 
 @dataclass(slots=True)

@@ -20,7 +20,7 @@ from facejob.runner.runs import artifacts
 from facejob.runner.runs.lookup import find_run, is_sweep_id, runs_of_sweep
 from facejob.runner.runs.receipt import make_receipt
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.status import observe
+from facejob.runner.runs.status import look_at
 
 _FIGURE_TYPES = {".png": "image/png", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".svg": "image/svg+xml"}
 _FIGURES_IN_ALL, _MOST_FIGURES, _LARGEST_SERIES = 40 * MIB, 12, 64 * MIB
@@ -60,7 +60,7 @@ def write_report(client: Client, typed: Sequence[str]) -> str:
 
 
 def _section(run: Run, room: int) -> _Section:
-    state = observe(run)
+    state = look_at(run)
     section, left_out = _Section(make_receipt(run, state)), 0
     for stored in artifacts.current(artifacts.stored_versions(run, state)) if section.receipt.artifacts else ():
         entry, kind = stored.entry, _FIGURE_TYPES.get(Path(stored.entry.path).suffix.lower())

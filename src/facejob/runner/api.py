@@ -1,7 +1,7 @@
 """The Python API. Import these from `facejob`."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +9,7 @@ from facejob.base.errors import FacejobError
 from facejob.base.settings import load_settings
 from facejob.records.receipt import Receipt
 from facejob.runner.client import Client
-from facejob.runner.drive.driver import finish
+from facejob.runner.drive.driver import take_over
 from facejob.runner.drive.start import run_job
 from facejob.runner.plan.plan import Plan
 from facejob.runner.plan.request import RunRequest
@@ -32,17 +32,9 @@ def run(job: PathLike, *, detach: bool = False, yes: bool = False, **flags: Any)
             raise FacejobError("this run rents a host. Pass yes=True, and perhaps max_cost.")
         return True
 
-    request = RunRequest(os.fspath(job), **{name: _plain(name, value) for name, value in flags.items()})
+    request = RunRequest.of(job=job, **flags)
     client = Client(load_settings(store=request.store, fallback_store=request.fallback_store))
     return run_job(client, request, confirm, detach=detach)
-
-
-def _plain(name: str, value: Any) -> Any:
-    if name in ("inputs", "env") and isinstance(value, Mapping):
-        return {key: str(item) for key, item in value.items()}
-    if name in ("args", "outputs", "exclude", "checkpoints", "secrets", "gates"):
-        return [value] if isinstance(value, str) else [str(item) for item in value]
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
 
 
 def _find(run: str | Receipt, store: PathLike | None) -> Run:
@@ -52,7 +44,7 @@ def _find(run: str | Receipt, store: PathLike | None) -> Run:
 
 def wait(run: str | Receipt, *, store: PathLike | None = None) -> Receipt:
     """Wait for a run to end, and carry out its retries and publishing."""
-    return finish(_find(run, store))
+    return take_over(_find(run, store))
 
 
 def receipt(run: str | Receipt, *, store: PathLike | None = None) -> Receipt:

@@ -14,7 +14,7 @@ from facejob.runner.ledger import Ledger
 from facejob.runner.reporter import Reporter
 from facejob.store.layout import run_prefix
 from facejob.store.protocol import Store
-from facejob.store.registry import is_folder, normalize_url, open_store
+from facejob.store.registry import normalize_url, open_store, store_kind
 from facejob.store.retry import GaveUp
 
 T = TypeVar("T")
@@ -28,6 +28,8 @@ class Client:
         self.store_url = normalize_url(settings.store)
         self.fallback_url = settings.fallback_store and normalize_url(settings.fallback_store)
         self.boot_limit = parse_duration(settings.boot_timeout, "boot_timeout")
+        self.seen_gone: set[str] = set()
+        """Leases whose hosts this command saw gone, though the ledger may not say so yet."""
         self._stores: dict[str, Store] = {}
         self._providers: dict[str, Provider] = {}
         self._store_lock, self._provider_lock = threading.Lock(), threading.Lock()
@@ -44,7 +46,7 @@ class Client:
         store = self.store(url)
         with store.retry_budget.only(seconds):
             store.probe(run_prefix(run_id))
-        if is_folder(url):
+        if store_kind(url).on_this_machine:
             store.delete_all(run_prefix(run_id))
         return store
 
@@ -52,7 +54,7 @@ class Client:
         with self._provider_lock:
             if name not in self._providers:
                 provider = self._providers[name] = open_provider(name, self.settings)
-                if provider.rented and self.settings.provider_poll:
+                if provider.traits.rents and self.settings.provider_poll:
                     provider.pace = parse_duration(self.settings.provider_poll, "provider_poll")
             return self._providers[name]
 

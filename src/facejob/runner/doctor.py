@@ -6,12 +6,11 @@ from functools import partial
 from typing import Literal
 
 from facejob.base.errors import FacejobError
-from facejob.providers.registry import KEYS, configured
+from facejob.providers.registry import DEFAULT_PROVIDER, LOCAL_ENGINE, configured, key_variable, renting_providers
 from facejob.records.ids import new_run_id
 from facejob.runner.client import Client, within
-from facejob.store.backends.s3_credentials import host_credentials, portable_url
 from facejob.store.layout import run_prefix
-from facejob.store.registry import is_folder, open_store
+from facejob.store.registry import open_store
 
 _ANSWER_SECONDS = 3
 
@@ -29,18 +28,18 @@ def checks(client: Client) -> Iterator[Check]:
     yield attempt("store", lambda: check_store(client, client.store_url))
     if client.fallback_url:
         yield attempt("fallback store", partial(check_store, client, client.fallback_url))
-    for name, key in KEYS.items():
+    for name in renting_providers():
         if name in accounts:
             yield attempt(name, partial(check_provider, client, name))
         else:
-            yield Check(name, "not set up", f"set {key}, or run `facejob setup`")
+            yield Check(name, "not set up", f"set {key_variable(name)}, or run `facejob setup`")
     if accounts:
         yield attempt("credentials for hosts", lambda: _check_host_credentials(client))
-    if settings.on and settings.on not in (*accounts, "docker", "local"):
+    if settings.on and settings.on not in (*accounts, LOCAL_ENGINE, DEFAULT_PROVIDER):
         yield attempt(settings.on, partial(check_provider, client, settings.on))
-    engine = attempt("docker", partial(check_provider, client, "docker"))
-    needed = settings.on == "docker" or settings.registry
-    yield engine if engine.outcome == "ok" or needed else Check("docker", "not set up", engine.detail)
+    engine = attempt(LOCAL_ENGINE, partial(check_provider, client, LOCAL_ENGINE))
+    needed = settings.on == LOCAL_ENGINE or settings.registry
+    yield engine if engine.outcome == "ok" or needed else Check(LOCAL_ENGINE, "not set up", engine.detail)
     if settings.registry and engine.outcome == "ok":
         yield attempt("registry", lambda: _check_registry(client))
 
@@ -53,26 +52,22 @@ def attempt(name: str, check: Callable[[], str]) -> Check:
 
 
 def check_store(client: Client, url: str) -> str:
-    store = client.checked_store(url, new_run_id(), _ANSWER_SECONDS)
-    if is_folder(url):
-        return f"{url}: written, synced and read back"
-    enforced = getattr(store, "checksums", False)
-    return f"{url}: {'it enforces checksums' if enforced else 'uploads will be verified by reading them back'}"
+    return f"{url}: {client.checked_store(url, new_run_id(), _ANSWER_SECONDS).verification()}"
 
 
 def check_provider(client: Client, name: str) -> str:
     provider = client.provider(name)
     provider.check()
-    return f"the key works; {len(provider.hosts())} facejob host(s) there now" if provider.rented else "it answers"
+    return (
+        f"the key works; {len(provider.hosts())} facejob host(s) there now" if provider.traits.rents else "it answers"
+    )
 
 
 def _check_host_credentials(client: Client) -> str:
-    if is_folder(client.store_url):
-        raise FacejobError("a rented host can't reach a folder. Run `facejob setup` to choose a bucket.")
     store, prefix = client.store(), run_prefix(new_run_id())
     with store.retry_budget.only(_ANSWER_SECONDS):
-        credentials = host_credentials(store, client.settings, writes=prefix, reads=[], seconds=2 * 3600)
-    open_store(portable_url(store), credentials).probe(prefix)
+        credentials = store.host_credentials(client.settings, writes=prefix, reads=[], seconds=2 * 3600)
+    open_store(store.portable_url(), credentials).probe(prefix)
     return "short-lived, and confined to one run" if credentials.expires_at else "the key that you named for hosts"
 
 

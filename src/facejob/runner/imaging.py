@@ -13,7 +13,7 @@ from facejob.runner.plan.request import RunRequest
 
 
 def build_image(client: Client, name: str, *, gpu: bool) -> tuple[Builder, Image]:
-    job = resolve_job(RunRequest(name))
+    job = resolve_job(RunRequest(job=name))
     inputs = [(job.root or Path.cwd()) / source for source in job.declared.inputs.values()]
     code = bundle_code(job.select([*(path.resolve() for path in inputs), *not_code(client)]), client.cache)
     builder = Builder(connect_engine(), client.settings.docker_network, client.reporter.step)

@@ -1,24 +1,45 @@
-"""This machine's record of the runs it started. A host is entered before it is asked for."""
+"""This machine's record of its orders, runs and leases. A host is entered before it is asked for."""
 
 import fcntl
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Any, TypeVar
 
-from facejob.records.base import Record
-from facejob.records.hosts import Hosts
+from pydantic import model_validator
+
+from facejob.records.base import Record, RunId
+from facejob.records.hosts import Hosts, Lease
+from facejob.records.order import Order
 from facejob.records.spec import Spec
 from facejob.store.backends.folder import FolderStore
 from facejob.store.layout import index_name
+
+R = TypeVar("R", bound=Record)
 
 
 class LedgerEntry(Record):
     """Unlike the store's copies, no host can have changed it."""
 
     spec: Spec
-    hosts: Hosts
+    lease_id: RunId
+    order_id: str | None = None
     staging_store: str | None = None
+    none_found: bool = False
+    recovered_to: list[str] = []
+    """Stores that `recover` was pointed at."""
+    hosts: Hosts | None = None
+    """Format 1 kept the lease here, as a store still does."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_its_lease_inside(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict) or "lease_id" in fields or "hosts" not in fields:
+            return fields
+        spec, hosts = Spec.model_validate(fields.get("spec")), Hosts.model_validate(fields["hosts"])
+        own = {"none_found": hosts.none_found, "recovered_to": hosts.recovered_to}
+        return {**fields, **own, "lease_id": hosts.lease_id or spec.run_id}
 
 
 class Ledger:
@@ -26,31 +47,57 @@ class Ledger:
         self._root = home / "ledger"
         self._files = FolderStore(self._root)
 
-    def save(self, entry: LedgerEntry) -> None:
-        self._root.mkdir(0o700, parents=True, exist_ok=True)
-        name, is_open = index_name(entry.spec), entry.hosts.teardown != "confirmed"
-        if is_open and not (self._root / "open" / entry.spec.run_id).exists():
-            self._files.put(f"open/{entry.spec.run_id}", b"")
-        self._files.put(f"runs/{entry.spec.run_id}.json", entry.to_bytes())
+    def save(self, entry: LedgerEntry, lease: Lease) -> None:
+        marker, is_open = f"open/{lease.lease_id}", lease.teardown != "confirmed"
+        if is_open:
+            self._put(marker, b"")
+        self._put(f"leases/{lease.lease_id}.json", lease.to_bytes())
+        self._put(f"runs/{entry.spec.run_id}.json", entry.model_copy(update={"hosts": None}).to_bytes())
         (self._root / "index").mkdir(exist_ok=True)
-        (self._root / "index" / name).touch()
+        (self._root / "index" / index_name(entry.spec)).touch()
         if not is_open:
-            self._files.delete([f"open/{entry.spec.run_id}"])
+            self._files.delete([marker])
 
     def read(self, run_id: str) -> LedgerEntry | None:
-        data = self._files.find(f"runs/{run_id}.json")
-        return None if data is None else LedgerEntry.parse(data, f"{self._root}/runs/{run_id}.json")
+        return self._get(LedgerEntry, f"runs/{run_id}.json")
 
-    def remove(self, spec: Spec) -> None:
-        self._files.delete([f"index/{index_name(spec)}", f"open/{spec.run_id}", f"runs/{spec.run_id}.json"])
+    def lease_of(self, entry: LedgerEntry) -> Lease:
+        lease = self._get(Lease, f"leases/{entry.lease_id}.json")
+        return lease or (entry.hosts or Hosts()).lease_of(entry.spec.run_id)
+
+    def remove(self, entry: LedgerEntry) -> None:
+        """A lease goes with the last of its runs."""
+        run_id, lease = entry.spec.run_id, self.lease_of(entry)
+        self._files.delete([f"index/{index_name(entry.spec)}", f"runs/{run_id}.json", f"orders/{run_id}.json"])
+        if not any(map(self.read, lease.run_ids)):
+            self._files.delete([f"open/{lease.lease_id}", f"leases/{lease.lease_id}.json"])
+
+    def save_order(self, order: Order) -> None:
+        self._put(f"orders/{order.order_id}.json", order.to_bytes())
+
+    def order(self, order_id: str) -> Order | None:
+        return self._get(Order, f"orders/{order_id}.json")
+
+    def remove_order(self, order_id: str) -> None:
+        self._files.delete([f"orders/{order_id}.json"])
+
+    def _put(self, key: str, data: bytes) -> None:
+        if self._files.find(key) != data:
+            self._root.mkdir(0o700, parents=True, exist_ok=True)
+            self._files.put(key, data)
+
+    def _get(self, kind: type[R], key: str) -> R | None:
+        data = self._files.find(key)
+        return None if data is None else kind.parse(data, f"{self._root}/{key}")
 
     def newest_first(self) -> list[str]:
         """Index names, as a store has them."""
         return self._names("index")
 
     def open_entries(self) -> list[LedgerEntry]:
-        """The runs whose hosts are not known to be gone."""
-        return [entry for run_id in self._names("open") if (entry := self.read(run_id))]
+        """The latest run of each lease whose host is not known to be gone."""
+        leases = ((name, self._get(Lease, f"leases/{name}.json")) for name in self._names("open"))
+        return [entry for name, lease in leases if (entry := self.read(lease.run_ids[-1] if lease else name))]
 
     def _names(self, folder: str) -> list[str]:
         with suppress(FileNotFoundError):
@@ -61,7 +108,8 @@ class Ledger:
     def working_on(self, name: str, *, wait: bool = True) -> Iterator[bool]:
         """While one command starts or recovers a run, others leave it alone. False if one has it."""
         path = self._root / "locks" / name
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self._root.mkdir(0o700, parents=True, exist_ok=True)
+        path.parent.mkdir(exist_ok=True)
         while True:
             with path.open("w") as lock:
                 try:

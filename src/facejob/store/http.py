@@ -2,12 +2,15 @@
 
 import time
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeVar
 
 import httpx
+from pydantic import BaseModel, ValidationError
 
 from facejob.store.protocol import NotFound
 from facejob.store.retry import RetryBudget, ServiceError, TransientError
+
+R = TypeVar("R", bound=BaseModel)
 
 
 class Rejected(ServiceError):
@@ -20,6 +23,16 @@ class Throttled(TransientError):
     """The request was turned away unread, so even one that creates something can be sent again."""
 
 
+def read_reply(kind: type[R], content: Any, service: str) -> R:
+    """A reply that we can't read is no proof that the request failed."""
+    try:
+        return kind.model_validate(content)
+    except ValidationError as error:
+        problem = error.errors()[0]
+    where = ".".join(map(str, problem["loc"]))
+    raise TransientError(f"{service} sent a reply that can't be read ({where}: {problem['msg']}).")
+
+
 class JsonApi:
     def __init__(self, name: str, url: str, key: str) -> None:
         self.name, self.retry_budget, self._key = name, RetryBudget(30), key
@@ -28,6 +41,9 @@ class JsonApi:
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
         return self.retry_budget.call(lambda: self._send(method, path, body, query))
+
+    def ask(self, kind: type[R], method: str, path: str, body: Any = None, **query: Any) -> R:
+        return self.retry_budget.call(lambda: read_reply(kind, self._send(method, path, body, query), self.name))
 
     def call_once(self, method: str, path: str, body: Any = None) -> Any:
         """For a request that must not be doubled. After a TransientError it may or may not have worked."""

@@ -6,9 +6,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from pathlib import PurePath
 from typing import NamedTuple
 
+from facejob.base.errors import FacejobError
+from facejob.base.settings import Settings
 from facejob.base.units import MIB
+from facejob.records.launch import Credentials
 from facejob.store.retry import RetryBudget, ServiceError, TransientError
 
 BLOCK = 8 * MIB
@@ -86,6 +90,9 @@ class Store(ABC):
     pace: float = 1
     """Seconds between polls and between chunks of log."""
 
+    root: PurePath
+    """Of a store that can be mounted."""
+
     def __init__(self, url: str) -> None:
         self.url = url
         self.retry_budget = RetryBudget()
@@ -120,6 +127,24 @@ class Store(ABC):
     def link(self, key: str) -> tuple[str, dict[str, str]]:
         """A URL and headers with which plain HTTP can fetch the key."""
         raise ServiceError(f"{self.url} can't be reached from another machine")
+
+    def verification(self) -> str:
+        """How writes are checked, as far as `probe` found."""
+        return "uploads will be verified by reading them back"
+
+    def portable_url(self) -> str:
+        """The URL with what this machine's settings added to it, since a host doesn't have them."""
+        return self.url
+
+    def own_credentials(self) -> Credentials | None:
+        """The user's own, for a host that is the user's own."""
+        return None
+
+    def host_credentials(
+        self, settings: Settings, *, writes: str | None, reads: Sequence[str], seconds: float
+    ) -> Credentials:
+        """For a stranger's host: confined to those prefixes and short-lived, or else named for the purpose."""
+        raise FacejobError(f"a rented host can't reach {self.url}. Run `facejob setup` to choose a bucket.")
 
     def upload(self, key: str, source: Source) -> str:
         """Store and verify, and return the SHA-256."""

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from facejob.agent.outputs.kinds import place_of
+from facejob.agent.file_kinds import place_of
 from facejob.agent.outputs.saves import Saves
 from facejob.agent.outputs.versions import Verdict, Version
 

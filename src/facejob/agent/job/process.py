@@ -12,17 +12,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import psutil
 
 from facejob.agent.job.log import Log
-from facejob.agent.outputs.verdicts import Writer
 from facejob.base.threads import supervised
 
 _PR_SET_CHILD_SUBREAPER = 36
 _QUIET_SECONDS = 2
 _SHARED_MAP = re.compile(rb" rw.s \S+ \S+ (\d+) +(/(?!dev/|memfd:|SYSV).*)")
 _FILTERS = {"tee", "cat", "grep", "egrep", "sed", "awk", "gawk", "mawk", "ts", "tr", "cut", "tail", "gzip", "perl"}
+
+
+class Writer(NamedTuple):
+    pid: int
+    appends: bool = False
+    reads: bool = False
+    """It works inside the file, as through a map, so the file's length says nothing."""
 
 
 class JobProcess:

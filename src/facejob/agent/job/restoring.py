@@ -8,9 +8,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from facejob.agent.job.inputs import fetch_all
-from facejob.agent.outputs.kinds import Kind, is_model_name, is_set_up_name, numbers_in, place_of
+from facejob.agent.file_kinds import Kind, is_model_name, is_set_up_name, numbers_in, place_of
 from facejob.base.text import readable_name, some
+from facejob.inputs.stored import fetch_all
 from facejob.metrics.files import METRICS_FILE
 from facejob.providers.host_folder import HostFolder
 from facejob.records.base import RUN_ID_PATTERN

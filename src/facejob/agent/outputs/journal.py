@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 from typing import Any
 
-from facejob.agent.outputs.kinds import Kind
+from facejob.agent.file_kinds import Kind
 from facejob.agent.outputs.spool import Spool
 from facejob.agent.outputs.versions import Save, Verdict, Version
 from facejob.providers.host_folder import HostFolder

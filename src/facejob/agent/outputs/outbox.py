@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 
+from facejob.agent.file_kinds import Kind, is_best_name, is_temporary_name
 from facejob.agent.outputs.journal import Journal
-from facejob.agent.outputs.kinds import Kind, is_best_name, is_temporary_name
 from facejob.agent.outputs.saves import HEALTHY_SECONDS
 from facejob.agent.outputs.spool import Spool
 from facejob.agent.outputs.versions import Save, Verdict, Version

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from facejob.agent.outputs.kinds import Kind, is_best_name, is_temporary_name
+from facejob.agent.file_kinds import Kind, is_best_name, is_temporary_name
 from facejob.agent.outputs.libraries import missing_marker
 from facejob.agent.outputs.versions import Save, Verdict, Version
 from facejob.base.globs import Globs

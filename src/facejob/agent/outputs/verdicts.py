@@ -1,20 +1,13 @@
 """Whether one version of a file is whole, from what is known of its format and of its writer."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
 
-from facejob.agent.outputs.kinds import Kind, is_log_name, is_media_name, is_model_name
+from facejob.agent.file_kinds import Kind, is_log_name, is_media_name, is_model_name
+from facejob.agent.job.process import Writer
 from facejob.agent.outputs.versions import Verdict, Version
 
 LIVES_ON_SECONDS = 1
 _OPEN_LOG_SECONDS, _OPEN_STATE_SECONDS, _OPEN_ARRAY_SECONDS = 1, 10, 30
-
-
-class Writer(NamedTuple):
-    pid: int
-    appends: bool = False
-    reads: bool = False
-    """It works inside the file, as through a map, so the file's length says nothing."""
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum, auto
 
+from facejob.agent.file_kinds import Kind, Place, is_set_up_name, kind_of, place_of
 from facejob.agent.outputs.formats import SQLITE
-from facejob.agent.outputs.kinds import Kind, Place, is_set_up_name, kind_of, place_of
 from facejob.base.units import KIB
 from facejob.records.manifest import FileEntry
 from facejob.store.protocol import Source

@@ -9,10 +9,10 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from facejob.agent.job.process import JobProcess
+from facejob.agent.file_kinds import Kind, is_log_name, is_model_name
+from facejob.agent.job.process import JobProcess, Writer
 from facejob.agent.outputs import databases, formats
 from facejob.agent.outputs.file_events import FileEvents, History
-from facejob.agent.outputs.kinds import Kind, is_log_name, is_model_name
 from facejob.agent.outputs.outbox import Outbox
 from facejob.agent.outputs.saves import Saves
 from facejob.agent.outputs.tree import Found, Tree

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
-from facejob.agent.outputs.kinds import is_model_name
+from facejob.agent.file_kinds import is_model_name
 from facejob.agent.outside.rules import Rules, may_be_private
 from facejob.agent.outside.search import Folder, Search
 from facejob.base.units import MIB

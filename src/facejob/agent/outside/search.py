@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from facejob.agent.outputs.kinds import is_model_name
+from facejob.agent.file_kinds import is_model_name
 from facejob.agent.outside.places import Place, Places
 from facejob.agent.outside.rules import Rules
 from facejob.providers.host_folder import HostFolder

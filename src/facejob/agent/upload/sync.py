@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from facejob.agent.file_kinds import Kind
 from facejob.agent.outputs.formats import SQLITE
-from facejob.agent.outputs.kinds import Kind
 from facejob.agent.outputs.outbox import Batch, Outbox
 from facejob.agent.outputs.versions import Version
 from facejob.agent.upload.catalog import Catalog

@@ -15,7 +15,7 @@ def list_jobs(as_json: Json = False) -> None:
     from facejob.base.settings import project_file
     from facejob.cli.views.output import emit_json, print_table
     from facejob.jobs import builtin_job, builtin_names
-    from facejob.runner.plan.project import project_jobs
+    from facejob.runner.plan.jobs.project import project_jobs
 
     path = project_file()
     summaries = {name: builtin_job(name).summary for name in builtin_names()}
@@ -35,11 +35,11 @@ def show(job: JobName, as_json: Json = False) -> None:
     from facejob.cli.views.output import emit_json, print_fields, print_table
     from facejob.jobs import builtin_job
     from facejob.reports.tables import shown
-    from facejob.runner.plan.builtin import describe_parameters
+    from facejob.runner.plan.jobs.builtin import describe_parameters
     from facejob.runner.plan.plan import resolve_job
     from facejob.runner.plan.request import RunRequest
 
-    resolved = resolve_job(RunRequest(job))
+    resolved = resolve_job(RunRequest(job=job))
     declared = resolved.declared
     about: dict[str, Any] = {
         "name": resolved.name,

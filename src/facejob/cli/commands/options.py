@@ -1,5 +1,7 @@
 """Options that several commands share, and the client that they make."""
 
+import os
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Annotated
@@ -8,6 +10,7 @@ from typer import Argument, Option
 
 if TYPE_CHECKING:
     from facejob.runner.client import Client
+    from facejob.runner.reporter import Reporter
 
 RunName = Annotated[str, Argument(metavar="RUN", help="An id, its start, or `last`.")]
 JobName = Annotated[
@@ -31,13 +34,23 @@ NoGate = Annotated[bool, Option("--no-gate", help="Publish although there is no 
 def client_for(store: str | None, as_json: bool, fallback_store: str | None = None) -> Iterator["Client"]:
     """Progress goes to the terminal while it is open. Afterwards, any host that may be billing is named."""
     from facejob.base.settings import load_settings
-    from facejob.cli.views.progress import make_reporter, mention_hosts
+    from facejob.cli.views.billing import mention_hosts
     from facejob.runner.client import Client
 
-    reporter = make_reporter(logs_to_stdout=not as_json)
+    reporter = _reporter(logs_to_stdout=not as_json)
     client = Client(load_settings(store=store, fallback_store=fallback_store), reporter)
     try:
         yield client
     finally:
         reporter.close()
-        mention_hosts(client.settings.home)
+        mention_hosts(client)
+
+
+def _reporter(*, logs_to_stdout: bool) -> "Reporter":
+    if sys.stderr.isatty() and (sys.stdout.isatty() or not logs_to_stdout) and os.environ.get("TERM") != "dumb":
+        from facejob.cli.views.live import LiveReporter
+
+        return LiveReporter()
+    from facejob.cli.views.progress import PlainReporter
+
+    return PlainReporter(logs_to_stdout=logs_to_stdout)

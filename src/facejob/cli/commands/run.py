@@ -4,7 +4,6 @@ import inspect
 import shlex
 import sys
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -72,13 +71,12 @@ def _request(
     flags = dict(locals())
     from facejob.runner.plan.request import RunRequest
 
-    flags |= {name: flags[name] or [] for name in ("args", "outputs", "exclude", "checkpoints", "secrets", "gates")}
     flags |= {
         "params": _pairs("-p", params),
         "inputs": _pairs("--input", inputs),
         "env": _pairs("--env", env),
     }
-    return RunRequest(**flags)
+    return RunRequest.of(**flags)
 
 
 def _pairs(flag: str, typed: Iterable[str] | None) -> dict[str, str]:
@@ -168,7 +166,7 @@ def sweep(
     from facejob.runner.drive.sweep import cells_of, run_sweep, split_values
 
     # Shipping the table would change the code, and so make the next command a new sweep.
-    request = replace(_request(**flags), not_code=[csv.resolve()] if csv else [])
+    request = _request(**flags).model_copy(update={"not_code": [csv.resolve()] if csv else []})
     values = {key: split_values(text) for key, text in _pairs("--grid", grid).items()}
     if csv and (csv.is_dir() or not csv.parent.is_dir()):
         raise FacejobError(f"--csv {csv} is a folder, or is in one that doesn't exist.")
@@ -177,7 +175,7 @@ def sweep(
             from facejob.cli.views.plan import print_plan
             from facejob.runner.plan.dry_run import plan_only
 
-            plan = plan_only(client, replace(request, max_cost=None), cells_of(values, request.params))
+            plan = plan_only(client, request.model_copy(update={"max_cost": None}), cells_of(values, request.params))
             plan.runs, plan.total_limit = len(plan.variants), request.max_cost
             print_plan(client, plan, as_json=as_json)
             return

@@ -70,11 +70,11 @@ def receipt(run: RunName, store: Store = None, as_json: Json = False) -> None:
 def wait(run: RunName, store: Store = None, as_json: Json = False) -> None:
     """Follow a run to its end, then retry or publish if it asked for that."""
     from facejob.cli.views.receipt import print_receipt
-    from facejob.runner.drive.driver import finish
+    from facejob.runner.drive.driver import take_over
     from facejob.runner.runs.lookup import find_run
 
     with client_for(store, as_json) as client:
-        ended = finish(find_run(client, run))
+        ended = take_over(find_run(client, run))
         client.reporter.close()
         print_receipt(ended, as_json=as_json, store=store)
     raise Exit(ended.exit)
@@ -83,14 +83,14 @@ def wait(run: RunName, store: Store = None, as_json: Json = False) -> None:
 def cancel(run: RunName, store: Store = None, as_json: Json = False) -> None:
     """Stop a run, and wait until its outputs are saved and its host is gone."""
     from facejob.cli.views.receipt import print_receipt
-    from facejob.runner.drive import actions
     from facejob.runner.drive.follow import follow
+    from facejob.runner.hosts import boot
     from facejob.runner.runs.lookup import find_run
     from facejob.runner.runs.receipt import make_receipt
 
     with client_for(store, as_json) as client:
         found = find_run(client, run)
-        actions.cancel(found)
+        boot.cancel(found)
         ended = make_receipt(found, follow(found, logs=False))
         client.reporter.close()
         print_receipt(ended, as_json=as_json, store=store)
@@ -119,7 +119,7 @@ def extend(
             parse_duration(timeout, "--timeout") if timeout else None,
         )
         seconds = actions.extend(found, more, total)
-        rate = found.attempt.offer.usd_per_hour if found.attempt else 0
+        rate = found.lease.attempt.offer.usd_per_hour if found.lease.attempt else 0
         if as_json:
             return emit_json({"run_id": found.id, "timeout": seconds, "usd_per_hour": rate})
         cost = (
@@ -170,9 +170,9 @@ def logs(
         printer = client.reporter = LogPrinter(raw=raw, as_json=as_json)
         found = find_run(client, run)
         if follow:
-            from facejob.runner.drive.follow import follow as follow_run
+            from facejob.runner.drive.follow import watch
 
-            follow_run(found)
+            watch(found)
         else:
             print_log(found)
         printer.finish(found.id)

@@ -1,21 +1,20 @@
 """The questions of `facejob setup`."""
 
-import json
 import os
 import sys
 from functools import partial
 
+import tomlkit
 import typer
 
 from facejob.base.errors import FacejobError
 from facejob.base.secrets import find_secret, save_secret
 from facejob.base.settings import config_file, load_settings, read_text
 from facejob.base.text import one_line
-from facejob.providers.registry import KEYS, key_of
+from facejob.providers.registry import key_of, key_variable, renting_providers
 from facejob.runner.client import Client
 from facejob.runner.doctor import Check, attempt, check_provider, check_store
-from facejob.store.backends.s3_credentials import HOST_HF_TOKEN
-from facejob.store.registry import is_folder, normalize_url
+from facejob.store.registry import STORES, normalize_url, scheme_of, store_kind
 
 _STORES = """Where should runs be stored? A rented GPU needs a bucket.
   s3://BUCKET/PREFIX                        AWS, with your AWS_* variables or profile
@@ -29,18 +28,21 @@ def walk_through() -> None:
     store = _choose_store()
     _save_setting("store", store)
     print(f"Saved in {config_file()}.\n")
-    while (name := typer.prompt(f"Rent GPUs from ({', '.join(KEYS)} or none)", "none").strip().lower()) != "none":
-        if name not in KEYS:
+    renting, kind = renting_providers(), store_kind(store)
+    while (name := typer.prompt(f"Rent GPUs from ({', '.join(renting)} or none)", "none").strip().lower()) != "none":
+        if name not in renting:
             continue
         if not key_of(name):
-            _ask_for_secret(KEYS[name], f"Your {name} API key")
+            _ask_for_secret(key_variable(name), f"Your {name} API key")
         if _works(attempt(name, lambda: check_provider(Client(load_settings()), name))):
             break
-        os.environ.pop(KEYS[name], None)
-        _ask_for_secret(KEYS[name], "Another key")
-    if name != "none" and store.startswith("hf://") and not find_secret(HOST_HF_TOKEN):
-        _ask_for_secret(HOST_HF_TOKEN, "A fine-grained token for rented hosts, which may write only that bucket")
-    if name != "none" and is_folder(store):
+        os.environ.pop(key_variable(name), None)
+        _ask_for_secret(key_variable(name), "Another key")
+    if name != "none" and kind.host_token_variable and not find_secret(kind.host_token_variable):
+        _ask_for_secret(
+            kind.host_token_variable, "A fine-grained token for rented hosts, which may write only that bucket"
+        )
+    if name != "none" and kind.on_this_machine:
         print("A rented host can't reach a folder: run `facejob setup` again once you have a bucket.")
     print(
         f"\nNext: facejob doctor, then facejob run face_or_not {'--preset sample' if name == 'none' else '--gpu cheap'}"
@@ -50,8 +52,9 @@ def walk_through() -> None:
 def _choose_store() -> str:
     while True:
         typed = typer.prompt("Store", load_settings().store)
-        if typed.startswith("hf://") and not key_of("hf"):
-            _ask_for_secret("HF_TOKEN", "A Hugging Face token that can write")
+        kind = STORES.find(scheme_of(typed))
+        if kind and kind.token_variable and not kind.own_token():
+            _ask_for_secret(kind.token_variable, "A token that can write there")
         if _works(attempt("store", partial(_check_store, typed))):
             return normalize_url(typed)
 
@@ -78,7 +81,7 @@ def _ask_for_secret(name: str, question: str) -> None:
 def _save_setting(name: str, value: str) -> None:
     """The user's other lines stay as they are."""
     path = config_file()
-    lines = read_text(path).splitlines() if path.exists() else []
-    kept = [line for line in lines if line.partition("=")[0].strip() != name]
+    config = tomlkit.parse(read_text(path) if path.exists() else "")
+    config[name] = value
     path.parent.mkdir(parents=True, exist_ok=True)
-    path.write_text("\n".join([*kept, f"{name} = {json.dumps(value, ensure_ascii=False)}", ""]), encoding="utf-8")
+    path.write_text(config.as_string(), encoding="utf-8")

@@ -9,8 +9,9 @@ from facejob.cli.views.output import emit_json, print_fields
 from facejob.records.outside import as_written
 from facejob.reports.tables import shown
 from facejob.runner.client import Client
+from facejob.runner.hosts.offers import disk_for
 from facejob.runner.hosts.runtime import describe_runtime
-from facejob.runner.plan.plan import Plan, disk_for
+from facejob.runner.plan.plan import Plan
 
 _MOST_FILES = 8
 

@@ -1,10 +1,9 @@
-"""Progress as plain lines, and the reminder of hosts that may be billing."""
+"""Progress as plain lines."""
 
 import codecs
 import os
 import sys
 import threading
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from facejob.base.text import log_text
@@ -63,30 +62,3 @@ class PlainReporter(Reporter):
     def close(self) -> None:
         if self._mid_line:
             self.log(b"\n")
-
-
-def make_reporter(*, logs_to_stdout: bool) -> PlainReporter:
-    if sys.stderr.isatty() and (sys.stdout.isatty() or not logs_to_stdout) and os.environ.get("TERM") != "dumb":
-        from facejob.cli.views.live import LiveReporter
-
-        return LiveReporter()
-    return PlainReporter(logs_to_stdout=logs_to_stdout)
-
-
-def mention_hosts(home: Path) -> None:
-    if not any((home / "ledger" / "open").glob("*")):
-        return
-    from facejob.base.units import usd
-    from facejob.runner.ledger import Ledger
-
-    for entry in Ledger(home).open_entries():
-        attempt, run_id = entry.hosts.attempts[-1] if entry.hosts.attempts else None, entry.spec.run_id
-        if not attempt or not attempt.offer.usd_per_hour or attempt.ended_at:
-            continue
-        offer = attempt.offer
-        if entry.hosts.teardown == "parked":
-            rate = f"its disk bills {usd(offer.parked_usd_per_day)} a day"
-            tell(f"run {run_id} is parked on {offer.provider}, and {rate}. Run `facejob recover {run_id}`.")
-        else:
-            rate = f"may be billing {usd(offer.usd_per_hour)} an hour"
-            tell(f"run {run_id} has a host on {offer.provider} that {rate}. `facejob gc` checks.")

@@ -19,7 +19,7 @@ from facejob.jobs.deepid.data import Data, load
 from facejob.jobs.deepid.definition import Params
 from facejob.jobs.deepid.network import FEATURE_SIZE, DeepId
 from facejob.jobs.deepid.retrieval import TOP, pca_features, retrieval_scores
-from facejob.jobs.deepid.training import choose_recipe, on_device, pieces, train
+from facejob.jobs.deepid.training import choose_recipe, is_at_chance, on_device, pieces, train
 
 SNIPPET = """
 import numpy as np
@@ -73,7 +73,7 @@ def main(params: Params) -> None:
 
     scores = _export_and_score(model, data, compute)
     _print_scores(scores)
-    if rows[-1]["train_error"] > 0.9 * (1 - 1 / len(data.people)):
+    if is_at_chance(rows[-1]["train_error"], len(data.people)):
         advice = "recipe=small" if recipe.name == "original" else "epochs with a higher number"
         print(f"The network has barely learned its training images. Try -p {advice}.")
     results = {**scores, "train_error": rows[-1]["train_error"], "val_error": rows[-1]["val_error"]}

@@ -147,7 +147,7 @@ def train(model: DeepId, data: Data, recipe: Recipe, params: Params, compute: Co
             loss, errors = totals.tolist()
             totals.zero_()
             train_error, chance = errors / (batches * recipe.batch_size), 1 - 1 / len(data.people)
-            ends_at_chance = epoch + 1 == recipe.epochs and train_error > 0.9 * chance
+            ends_at_chance = epoch + 1 == recipe.epochs and is_at_chance(train_error, len(data.people))
             forgot_all = ends_at_chance and any(row["train_error"] < 0.2 * chance for row in series.rows)
             if forgot_all or not math.isfinite(loss) or not all(p.isfinite().all() for p in model.parameters()):
                 raise JobError(f"training diverged in epoch {epoch + 1}. Start again with -p lr={params.lr / 10:g}.")
@@ -159,3 +159,7 @@ def train(model: DeepId, data: Data, recipe: Recipe, params: Params, compute: Co
             )
             save()
     return series
+
+
+def is_at_chance(error: float, people: int) -> bool:
+    return error > 0.9 * (1 - 1 / people)

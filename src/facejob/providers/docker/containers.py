@@ -41,8 +41,8 @@ def start_container(
     with translating("start the container"):
         container = engine.create_container(
             request.image,
-            name=host_name(spec.run_id),
-            labels={"facejob.run": spec.run_id},
+            name=host_name(request.lease_id),
+            labels={"facejob.run": request.lease_id},
             entrypoint=["/bin/sh", "-c", f'exec "$@" 2>>{CONTAINER_FOLDER}/{AGENT_LOG}', "sh"],
             command=request.command,
             # The user has no entry in the image, and libraries want a name and a home.
@@ -62,13 +62,13 @@ def start_container(
         engine.start(container["Id"])
 
 
-def container_state(engine: APIClient, run_id: str) -> str | None:
+def container_state(engine: APIClient, lease_id: str) -> str | None:
     with suppress(NotFound), translating("inspect the container"):
-        return str(engine.inspect_container(host_name(run_id))["State"]["Status"])
+        return str(engine.inspect_container(host_name(lease_id))["State"]["Status"])
     return None
 
 
-def remove_container(engine: APIClient, run_id: str) -> None:
+def remove_container(engine: APIClient, lease_id: str) -> None:
     # It fails while the engine is removing the container by itself. The caller checks what is left.
     with suppress(ServiceError), translating("remove the container"):
-        engine.remove_container(host_name(run_id), v=True, force=True)
+        engine.remove_container(host_name(lease_id), v=True, force=True)

@@ -30,12 +30,6 @@ def network_for(launch: Launch, settings: Settings) -> str | None:
 
 
 class DockerProvider(LocalProvider):
-    name = "docker"
-
-    def __init__(self, settings: Settings) -> None:
-        super().__init__(settings)
-        self._settings = settings
-
     @cached_property
     def _engine(self) -> APIClient:
         url = os.environ.get("DOCKER_HOST", "")
@@ -50,12 +44,12 @@ class DockerProvider(LocalProvider):
         super().check()
         self.engine()
 
-    def folder(self, run_id: str) -> str:
+    def folder(self, lease_id: str) -> str:
         return CONTAINER_FOLDER
 
     def create(self, request: HostRequest) -> str:
-        run_id = request.launch.spec.run_id
-        folder = HostFolder(self.root / run_id)
+        lease_id = request.lease_id
+        folder = HostFolder(self.root / lease_id)
         folder.root.mkdir(0o700, parents=True, exist_ok=True)
         for path in folder.home, folder.tmp:
             path.mkdir(parents=True, exist_ok=True)
@@ -63,41 +57,41 @@ class DockerProvider(LocalProvider):
         # In a rootless engine, the container's root is this user.
         rootless = os.getuid() != 0 and "rootless" in str(self._engine.info().get("SecurityOptions"))
         user = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
-        network = network_for(request.launch, self._settings)
+        network = network_for(request.launch, self.settings)
         if not rootless and (overlays := overlays_for(request, folder)):
             with suppress(ServiceError):  # Not every engine and file system can. The agent then copies the input.
                 start_container(self._engine, request, folder, user, network, overlays)
-                return run_id
-            self._remove_container(run_id)
+                return lease_id
+            self._remove_container(lease_id)
         start_container(self._engine, request, folder, user, network)
-        return run_id
+        return lease_id
 
-    def _remove_container(self, run_id: str) -> None:
+    def _remove_container(self, lease_id: str) -> None:
         """Wait until its name is free and its overlays are unmounted, even if the engine is removing it already."""
-        remove_container(self._engine, run_id)
+        remove_container(self._engine, lease_id)
         deadline = time.monotonic() + _REMOVAL_SECONDS
-        while container_state(self._engine, run_id) and time.monotonic() < deadline:
+        while container_state(self._engine, lease_id) and time.monotonic() < deadline:
             time.sleep(self.pace)
 
-    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
-        host = super().find(run_id)
+    def find(self, lease_id: str, host_id: str | None = None) -> Host | None:
+        host = super().find(lease_id)
         if host and host.state == "running":
             return host
-        state = container_state(self._engine, run_id)
+        state = container_state(self._engine, lease_id)
         if state in OCCUPIED:
-            return Host(run_id, run_id, "running")
-        return super().find(run_id) or (Host(run_id, run_id, "stopped") if state else None)
+            return Host(lease_id, lease_id, "running")
+        return super().find(lease_id) or (Host(lease_id, lease_id, "stopped") if state else None)
 
     def wake(self, host: Host, request: HostRequest) -> None:
-        remove_container(self._engine, host.run_id)
+        remove_container(self._engine, host.lease_id)
         super().wake(host, request)
 
     def destroy(self, host: Host) -> None:
-        folder = HostFolder(self.root / host.run_id)
+        folder = HostFolder(self.root / host.lease_id)
         if folder.overlays.exists():
-            self._remove_container(host.run_id)
-            if not self._agent_lives(host.run_id):
+            self._remove_container(host.lease_id)
+            if not self._agent_lives(host.lease_id):
                 remove_overlays(self._engine, folder)
         else:
-            remove_container(self._engine, host.run_id)
+            remove_container(self._engine, host.lease_id)
         super().destroy(host)

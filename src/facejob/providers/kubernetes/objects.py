@@ -16,8 +16,8 @@ EXIT_REFUSED, EXIT_HELD = int(Exit.USAGE), int(Exit.HELD)
 
 
 def _metadata(request: HostRequest, suffix: str = "") -> dict[str, Any]:
-    run_id = request.launch.spec.run_id
-    return {"name": host_name(run_id) + suffix, "labels": {RUN_LABEL: run_id}}
+    lease_id = request.lease_id
+    return {"name": host_name(lease_id) + suffix, "labels": {RUN_LABEL: lease_id}}
 
 
 def volume_claim(request: HostRequest, storage_class: str | None) -> dict[str, Any]:
@@ -36,7 +36,7 @@ def secrets(request: HostRequest) -> list[dict[str, Any]]:
 
 
 def job(request: HostRequest, *, host_network: bool) -> dict[str, Any]:
-    launch, name = request.launch, host_name(request.launch.spec.run_id)
+    launch, name = request.launch, host_name(request.lease_id)
     limits = {}
     if launch.spec.gpu and not launch.recovering:
         limits["nvidia.com/gpu"] = str(GpuRequest.parse(launch.spec.gpu).count)

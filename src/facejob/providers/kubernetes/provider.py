@@ -12,7 +12,7 @@ from facejob.base.errors import FacejobError
 from facejob.base.settings import Settings
 from facejob.providers.host_folder import CONTAINER_FOLDER
 from facejob.providers.kubernetes import objects
-from facejob.providers.protocol import Host, HostRequest, HostState, Provider, host_name, run_id_in
+from facejob.providers.protocol import Host, HostRequest, HostState, Provider, host_name, lease_id_in
 from facejob.store.protocol import NotFound
 from facejob.store.retry import RetryBudget, ServiceError, TransientError
 
@@ -24,16 +24,13 @@ class _Exists(ServiceError):
 
 
 class KubernetesProvider(Provider):
-    name = "kubernetes"
-    restarts = 3
-    has_timer = True
-
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, name: str, settings: Settings) -> None:
+        super().__init__(name, settings)
         try:
             from kubernetes import client, config
         except ImportError:
             raise FacejobError("Kubernetes needs its client beside facejob: pip install kubernetes.") from None
-        self._settings, self._retry_budget, self._api_error = settings, RetryBudget(), client.ApiException
+        self._retry_budget, self._api_error = RetryBudget(), client.ApiException
         try:
             api = config.new_client_from_config()
             context = config.list_kube_config_contexts()[1]["context"]
@@ -59,16 +56,16 @@ class KubernetesProvider(Provider):
 
         return self._retry_budget.call(attempt)
 
-    def _items(self, method: Callable[..., Any], run_id: str | None) -> list[dict[str, Any]]:
-        selector = f"{objects.RUN_LABEL}={run_id}" if run_id else objects.RUN_LABEL
+    def _items(self, method: Callable[..., Any], lease_id: str | None) -> list[dict[str, Any]]:
+        selector = f"{objects.RUN_LABEL}={lease_id}" if lease_id else objects.RUN_LABEL
         return list(self._call(method, label_selector=selector)["items"])
 
-    def folder(self, run_id: str) -> str:
+    def folder(self, lease_id: str) -> str:
         return f"{CONTAINER_FOLDER}/run"
 
     def create(self, request: HostRequest) -> str:
-        claim = objects.volume_claim(request, self._settings.kubernetes_storage_class)
-        job = objects.job(request, host_network=self._settings.docker_network == "host")
+        claim = objects.volume_claim(request, self.settings.kubernetes_storage_class)
+        job = objects.job(request, host_network=self.settings.docker_network == "host")
         # Names are fixed, so a request that is sent twice makes nothing twice.
         for method, body in [
             (self._core.create_namespaced_persistent_volume_claim, claim),
@@ -77,19 +74,19 @@ class KubernetesProvider(Provider):
         ]:
             with suppress(_Exists):
                 self._call(method, body=body)
-        return host_name(request.launch.spec.run_id)
+        return host_name(request.lease_id)
 
     def hosts(self) -> list[Host]:
         claims = self._items(self._core.list_namespaced_persistent_volume_claim, None)
-        run_ids = (run_id_in(claim["metadata"]["name"]) for claim in claims)
-        return [host for run_id in run_ids if run_id and (host := self.find(run_id))]
+        lease_ids = (lease_id_in(claim["metadata"]["name"]) for claim in claims)
+        return [host for lease_id in lease_ids if lease_id and (host := self.find(lease_id))]
 
-    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+    def find(self, lease_id: str, host_id: str | None = None) -> Host | None:
         def host(state: HostState, detail: str = "") -> Host:
-            return Host(host_name(run_id), run_id, state, detail.strip()[-300:])
+            return Host(host_name(lease_id), lease_id, state, detail.strip()[-300:])
 
-        jobs = self._items(self._batch.list_namespaced_job, run_id)
-        pods = self._items(self._core.list_namespaced_pod, run_id)
+        jobs = self._items(self._batch.list_namespaced_job, lease_id)
+        pods = self._items(self._core.list_namespaced_pod, lease_id)
         pod = max(pods, key=lambda pod: pod["metadata"]["creationTimestamp"], default={}).get("status", {})
         state = (pod.get("containerStatuses") or [{}])[0].get("state", {})
         conditions = [c for job in jobs for c in job["status"].get("conditions", []) if c["status"] == "True"]
@@ -99,7 +96,7 @@ class KubernetesProvider(Provider):
             waiting = state.get("waiting") or (pod.get("conditions") or [{}])[0]
             detail = waiting.get("message") or waiting.get("reason") or ""
             return host("failed" if waiting.get("reason") in _BAD_IMAGE else "booting", detail)
-        if not jobs and not self._items(self._core.list_namespaced_persistent_volume_claim, run_id):
+        if not jobs and not self._items(self._core.list_namespaced_persistent_volume_claim, lease_id):
             return None
         ended = state.get("terminated", {})
         states: dict[int, HostState] = {objects.EXIT_HELD: "held", objects.EXIT_REFUSED: "failed"}
@@ -107,21 +104,21 @@ class KubernetesProvider(Provider):
 
     def wake(self, host: Host, request: HostRequest) -> None:
         self._delete_job(host)
-        while self._items(self._core.list_namespaced_pod, host.run_id):
+        while self._items(self._core.list_namespaced_pod, host.lease_id):
             time.sleep(0.2)
         self.create(request)
 
     def _delete_job(self, host: Host) -> None:
         with suppress(NotFound):
             self._call(self._batch.delete_namespaced_job, name=host.id, propagation_policy="Background")
-        self.forget(host.run_id)
+        self.forget(host.lease_id)
 
     def destroy(self, host: Host) -> None:
         self._delete_job(host)
         with suppress(NotFound):
             self._call(self._core.delete_namespaced_persistent_volume_claim, name=host.id)
 
-    def forget(self, run_id: str) -> None:
-        for name in host_name(run_id), f"{host_name(run_id)}-pull":
+    def forget(self, lease_id: str) -> None:
+        for name in host_name(lease_id), f"{host_name(lease_id)}-pull":
             with suppress(NotFound):
                 self._call(self._core.delete_namespaced_secret, name=name)

@@ -16,38 +16,38 @@ from facejob.store.backends.folder import FolderStore
 from facejob.store.protocol import Store
 
 
-def ended_host(run_id: str, host_files: Store) -> Host:
+def ended_host(lease_id: str, host_files: Store) -> Host:
     """The host of a run whose agent is no longer there."""
     ended = (host_files.find(ENDED) or b"").decode(errors="replace")
     if ended.startswith("refused "):
-        return Host(run_id, run_id, "failed", ended.removeprefix("refused "))
+        return Host(lease_id, lease_id, "failed", ended.removeprefix("refused "))
     said = (host_files.find(AGENT_LOG) or b"").decode(errors="replace").strip().rpartition("\n")[2]
-    return Host(run_id, run_id, "held" if ended == "held" else "stopped", said)
+    return Host(lease_id, lease_id, "held" if ended == "held" else "stopped", said)
 
 
 class LocalProvider(Provider):
-    name = "local"
     pace = 0.02
 
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, name: str, settings: Settings) -> None:
+        super().__init__(name, settings)
         self.root = settings.home / "hosts"
 
     def check(self) -> None:
         self.root.mkdir(0o700, parents=True, exist_ok=True)
 
-    def folder(self, run_id: str) -> str:
-        return str(self.root / run_id)
+    def folder(self, lease_id: str) -> str:
+        return str(self.root / lease_id)
 
-    def host_files(self, run_id: str) -> Store:
-        return FolderStore(self.root / run_id, durable=False)
+    def host_files(self, lease_id: str) -> Store:
+        return FolderStore(self.root / lease_id, durable=False)
 
     def create(self, request: HostRequest) -> str:
-        run_id = request.launch.spec.run_id
-        (self.root / run_id).mkdir(0o700, parents=True, exist_ok=True)
-        launch = request.launch.model_copy(update={"folder": str(self.root / run_id)})
-        if (said := start_agent(launch.encode()).strip()) and not self._agent_lives(run_id):
+        lease_id = request.lease_id
+        (self.root / lease_id).mkdir(0o700, parents=True, exist_ok=True)
+        launch = request.launch.model_copy(update={"folder": str(self.root / lease_id)})
+        if (said := start_agent(launch.encode()).strip()) and not self._agent_lives(lease_id):
             raise FacejobError(f"the agent could not start: {said.splitlines()[-1]}")
-        return run_id
+        return lease_id
 
     def wake(self, host: Host, request: HostRequest) -> None:
         LocalProvider.create(self, request)
@@ -56,17 +56,17 @@ class LocalProvider(Provider):
         names = os.listdir(self.root) if self.root.is_dir() else []
         return [host for name in names if re.fullmatch(RUN_ID_PATTERN, name) and (host := self.find(name))]
 
-    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
-        if (self.root / run_id).is_symlink():  # It leads to a run that goes on from this one.
+    def find(self, lease_id: str, host_id: str | None = None) -> Host | None:
+        if (self.root / lease_id).is_symlink():  # It leads to a run that goes on from this one.
             return None
-        if self._agent_lives(run_id):
-            return Host(run_id, run_id, "running")
-        return ended_host(run_id, self.host_files(run_id)) if (self.root / run_id).is_dir() else None
+        if self._agent_lives(lease_id):
+            return Host(lease_id, lease_id, "running")
+        return ended_host(lease_id, self.host_files(lease_id)) if (self.root / lease_id).is_dir() else None
 
-    def _agent_lives(self, run_id: str) -> bool:
+    def _agent_lives(self, lease_id: str) -> bool:
         """An agent holds a lock on its folder, which no reused process id can fake."""
         try:
-            descriptor = os.open(self.root / run_id, os.O_RDONLY)
+            descriptor = os.open(self.root / lease_id, os.O_RDONLY)
         except FileNotFoundError:
             return False
         try:
@@ -79,8 +79,8 @@ class LocalProvider(Provider):
 
     def destroy(self, host: Host) -> None:
         """A live agent is left to end by itself, as it does once it has sealed the run."""
-        folder = self.root / host.run_id
-        if self._agent_lives(host.run_id):
+        folder = self.root / host.lease_id
+        if self._agent_lives(host.lease_id):
             return
         shutil.rmtree(folder, ignore_errors=True)
         if folder.exists():  # The job made folders read-only.

@@ -9,7 +9,7 @@ _waiting: list["subprocess.Popen[bytes]"] = []
 
 def prestart_agent(store: str) -> None:
     """An agent that is never handed a launch exits when we do."""
-    _waiting.append(_spawn(store))
+    _waiting.append(_spawn(store.partition("://")[0] if "://" in store else ""))
 
 
 def start_agent(launch: str) -> str:
@@ -26,7 +26,7 @@ def start_agent(launch: str) -> str:
         return agent.stdout.read().decode(errors="replace")
 
 
-def _spawn(store: str) -> "subprocess.Popen[bytes]":
+def _spawn(scheme: str) -> "subprocess.Popen[bytes]":
     return subprocess.Popen(
         [
             sys.executable,
@@ -34,7 +34,7 @@ def _spawn(store: str) -> "subprocess.Popen[bytes]":
             "-m",
             "facejob.agent",
             "--stdin",
-            "s3" if store.startswith("s3:") else "other",
+            scheme,
         ],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

@@ -1,4 +1,4 @@
-"""What can be done to a run that exists: cancel, extend, recover, remove."""
+"""What can be done to a run that exists: extend, recover, remove."""
 
 import time
 from collections.abc import Callable
@@ -8,33 +8,20 @@ from facejob.base.errors import CorruptError, FacejobError, TeardownError
 from facejob.base.units import duration
 from facejob.records.receipt import Receipt
 from facejob.records.spec import RunControl
-from facejob.runner.drive.driver import finish
+from facejob.runner.drive.driver import take_over
 from facejob.runner.drive.launcher import erase
-from facejob.runner.hosts.boot import TEARDOWN_POLLS, seal_unstarted
 from facejob.runner.hosts.recover import wake
-from facejob.runner.runs.resume import check_has_no_heirs
+from facejob.runner.hosts.teardown import TEARDOWN_POLLS, close_lease, destroy, settle
+from facejob.runner.plan.resume import check_has_no_heirs
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.state import RunState
-from facejob.runner.runs.status import abandon, destroy, observe
+from facejob.runner.runs.status import look_at
 from facejob.store.retry import ServiceError
-
-
-def cancel(run: Run) -> None:
-    state = observe(run)
-    if not state.is_live:
-        run.client.reporter.note(f"run {run.id} is {state.status} already.")
-        return
-    run.control(cancel=True)
-    # No agent is listening yet. If the command that started the run still waits, it releases the host.
-    if state.host and state.host.state == "booting":
-        with run.client.ledger.working_on(run.id, wait=False) as free:
-            if free and abandon(run, state.host):
-                seal_unstarted(run, "cancelled", "cancelled on request")
 
 
 def extend(run: Run, more: float | None, timeout: float | None) -> float:
     """Returns the new timeout."""
-    state = observe(run)
+    state = look_at(run)
     if state.status not in ("starting", "running"):
         raise FacejobError(f"run {run.id} is {state.status}, so its timeout no longer matters.")
     before = ((run.host_files or run.primary).read(RunControl) or RunControl()).timeout or run.spec.timeout
@@ -44,7 +31,7 @@ def extend(run: Run, more: float | None, timeout: float | None) -> float:
         timeout = before + (more or 0)
     if timeout <= 0:
         raise FacejobError(f"a timeout of 0 would stop the job at once. For that: `facejob runs cancel {run.id}`.")
-    longest = run.hosts.longest_timeout
+    longest = run.lease.longest_timeout
     if longest is not None and timeout > max(longest, before or 0):
         raise FacejobError(
             f"run {run.id} can have a timeout of at most {duration(max(longest, before or 0))}: then its store "
@@ -55,20 +42,20 @@ def extend(run: Run, more: float | None, timeout: float | None) -> float:
 
 
 def recover(run: Run, destination: str | None) -> Receipt:
-    state = observe(run)
+    state = settle(run)
     if state.status == "held":
         wake(run, destination)
     elif state.status in ("starting", "running") and not state.trouble:
         raise FacejobError(f"run {run.id} is {state.status}, and nothing is held. See `facejob runs wait {run.id}`.")
-    return finish(run, logs=False)
+    return take_over(run, logs=False)
 
 
 def remove(run: Run, confirm: Callable[[], bool], *, discard: bool) -> bool:
     try:
-        state = observe(run)
+        state = settle(run)
     except CorruptError:  # Only a run whose host is gone raises this.
         state = RunState("failed", teardown="confirmed")
-    if state.is_live and not (discard and not run.provider and not run.rented):
+    if state.is_live and not (discard and not run.provider and not run.traits.rents):
         trouble = f" {state.trouble}" if state.trouble else ""
         raise FacejobError(f"run {run.id} is {state.status}.{trouble} Cancel it first: `facejob runs cancel {run.id}`.")
     if state.status == "held" and not discard:
@@ -79,11 +66,11 @@ def remove(run: Run, confirm: Callable[[], bool], *, discard: bool) -> bool:
     check_has_no_heirs(run)
     if not confirm():
         return False
-    if state.teardown != "confirmed" and (run.provider or run.rented):
+    if state.teardown != "confirmed" and (run.provider or run.traits.rents):
         _destroy_for_good(run)
     erase(run)
     if run.ours:  # Otherwise it was a copy.
-        run.client.ledger.remove(run.spec)
+        run.client.ledger.remove(run.entry)
     return True
 
 
@@ -92,7 +79,7 @@ def _destroy_for_good(run: Run) -> None:
         assert run.provider
         with suppress(ServiceError):
             if not (host := run.find_host()) or destroy(run, host):
-                run.mark_gone()
+                close_lease(run)
                 return run.save(share=False)
         time.sleep(max(run.provider.pace, 0.5))
     raise TeardownError(f"the host of run {run.id} is not known to be gone, so its record stays. See `facejob gc`.")

@@ -5,25 +5,31 @@ from contextlib import suppress
 
 from facejob.base.errors import FacejobError, HeldError
 from facejob.base.units import duration, usd
-from facejob.runner.hosts.boot import TEARDOWN_POLLS
 from facejob.runner.hosts.recover import wake
+from facejob.runner.hosts.steps import Step, rescue_step
+from facejob.runner.hosts.teardown import TEARDOWN_POLLS, settle
 from facejob.runner.runs.logs import LogReader
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.state import RunState
-from facejob.runner.runs.status import observe
+from facejob.runner.runs.status import look_at
 from facejob.store.retry import ServiceError
 
-_FAILED_POLLS = 60
 _SILENT_STORE_SECONDS = 120
 
 
 def follow(run: Run, *, cancellable: bool = False, logs: bool = True) -> RunState:
     """Until the run has ended and its host is gone or parked, or teardown has been tried for long enough."""
-    return _Follower(run, cancellable, logs and run.client.reporter.wants_logs).follow()
+    return _Follower(run, cancellable, logs and run.client.reporter.wants_logs, acts=True).follow()
+
+
+def watch(run: Run) -> RunState:
+    """Show the log until the job is over, and change nothing."""
+    return _Follower(run, cancellable=False, logs=True, acts=False).follow()
 
 
 class _Follower:
-    def __init__(self, run: Run, cancellable: bool, logs: bool) -> None:
+    def __init__(self, run: Run, cancellable: bool, logs: bool, *, acts: bool) -> None:
+        self._acts = acts
         self._run, self._cancellable, self._reporter = run, cancellable, run.client.reporter
         self._logs = LogReader(run) if logs else None
         self._since: dict[str, float] = {}
@@ -36,17 +42,17 @@ class _Follower:
         self._pace = self._tick if run.host_files else max(store.pace, self._host_pace)
 
     def follow(self) -> RunState:
-        observe_at = 0.0
+        look_again_at = 0.0
         while True:
             self._cancel_if_asked()
             self._show_logs(None)
-            if time.monotonic() >= observe_at:
-                state = observe(self._run)
+            if time.monotonic() >= look_again_at:
+                state = settle(self._run) if self._acts else look_at(self._run)
                 self._reporter.state(self._run.id, state)
                 if self._is_over(state):
                     self._show_logs(state)
                     return state
-                observe_at = time.monotonic() + self._pace - self._tick / 2
+                look_again_at = time.monotonic() + self._pace - self._tick / 2
                 if not self._run.ours:
                     self._run.reload()
             time.sleep(self._tick)
@@ -68,31 +74,41 @@ class _Follower:
         if state.trouble:
             self._tell(state.trouble)
         silence = self._lasted("silence", bool(state.trouble and not host and run.provider))
-        if silence > _SILENT_STORE_SECONDS and not run.rented:
+        if silence > _SILENT_STORE_SECONDS and not run.traits.rents:
             raise HeldError(f"{state.trouble} Once it answers, see `facejob runs show {run.id}`.")
-        if host and host.state == "stopped" and state.status == "held" and not self._woken:
-            self._woken = True
-            self._tell("the agent died. A new one is saving what is on the host.")
-            with suppress(FacejobError):
-                wake(run, None)
-                return False
-        if self._lasted("failed", bool(host and host.state == "failed")) > _FAILED_POLLS * self._host_pace:
-            self._park(state)
+        if self._acts and self._rescue(state):
+            return False
         if state.is_live:
             self._mention_idleness(state)
+            if state.to_do and not self._acts:
+                self._tell(f"{state.to_do}. Run `facejob runs wait {run.id}`.")
+                return True
             return False
-        longest_teardown = TEARDOWN_POLLS * self._host_pace if run.rented else 60
-        if state.teardown == "pending" and run.provider:
-            if state.status == "held" and run.attempt and self._lasted("unparked", True) > 2 * self._host_pace:
-                self._tell(f"the host is not parked, and bills {usd(run.attempt.offer.usd_per_hour)} an hour.")
-                self._park(state)
-            return self._lasted("teardown", True) > longest_teardown
+        if self._acts and state.teardown == "pending" and run.provider:
+            return self._lasted("teardown", True) > (TEARDOWN_POLLS * self._host_pace if run.traits.rents else 60)
         return True
 
-    def _park(self, state: RunState) -> None:
+    def _rescue(self, state: RunState) -> bool:
+        """True if a new agent was started."""
+        run, host, attempt = self._run, state.host, state.lease.attempt
+        unparked = state.status == "held" and state.teardown == "pending"
+        step = rescue_step(
+            state,
+            woken_before=self._woken,
+            polls_failed=self._lasted("failed", bool(host and host.state == "failed")) / self._host_pace,
+            polls_unparked=self._lasted("unparked", unparked) / self._host_pace,
+        )
         with suppress(FacejobError):
-            if self._run.provider and state.host:
-                self._run.provider.park(state.host)
+            if step is Step.WAKE:
+                self._woken = True
+                self._tell("the agent died. A new one is saving what is on the host.")
+                wake(run, None)
+                return True
+            if step is Step.PARK and host and run.provider:
+                if unparked and attempt:
+                    self._tell(f"the host is not parked, and bills {usd(attempt.offer.usd_per_hour)} an hour.")
+                run.provider.park(host)
+        return False
 
     def _mention_idleness(self, state: RunState) -> None:
         heartbeat = state.heartbeat

@@ -1,152 +1,99 @@
-"""Preflight, then starting runs. One launcher serves all the cells of a sweep."""
+"""Entering an order's runs in the ledger and the store, and asking for their hosts."""
 
 import os
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from facejob.base.errors import FacejobError, TeardownError
 from facejob.base.parallel import in_order
-from facejob.base.threads import in_background
-from facejob.images.bundle import Bundle, bundle_code
+from facejob.images.bundle import Bundle
 from facejob.providers.protocol import HostRequest
-from facejob.providers.registry import PULL_IMAGES
-from facejob.records.hosts import Hosts, Offer
+from facejob.records.hosts import Lease, Offer
+from facejob.records.order import Order
 from facejob.records.progress import Result
 from facejob.records.spec import Spec
 from facejob.runner.client import Client, within
-from facejob.runner.hosts.boot import boot
 from facejob.runner.hosts.host_request import HostRequestBuilder
 from facejob.runner.hosts.runtime import Runtime, prepare_runtime
+from facejob.runner.hosts.staging_store import host_store
 from facejob.runner.ledger import LedgerEntry
-from facejob.runner.plan.inputs import prepare_input
-from facejob.runner.plan.plan import Plan, disk_for, git_state
-from facejob.runner.runs.lookup import find_run
-from facejob.runner.runs.resume import claim_inheritance, inheritance
+from facejob.runner.plan.resume import claim_inheritance
+from facejob.runner.runs.artifacts import code_archive
 from facejob.runner.runs.run import Run
 from facejob.store.layout import CODE, NAMES, index_key
-from facejob.store.protocol import Source, Store
-from facejob.store.registry import is_folder
+from facejob.store.protocol import Source
 from facejob.store.retry import ServiceError
 
-_PREFLIGHT_SECONDS = 8
 
-
-def host_store(client: Client, spec: Spec) -> Store:
-    """The store that the host will use. An SSH host can't reach a folder here, so it has one of its own."""
-    if spec.provider.startswith("ssh://") and is_folder(spec.store):
-        from facejob.providers.ssh import SshProvider
-
-        provider = client.provider(spec.provider)
-        assert isinstance(provider, SshProvider)
-        return client.store(provider.staging_store())
-    return client.store(spec.store)
-
-
-def preflight(client: Client, plan: Plan) -> Bundle:
-    """Check all that can be checked before a host exists, and complete the plan's spec."""
-    if plan.left_to_set_up:
-        raise FacejobError("\n".join(plan.left_to_set_up))
-    spec = plan.spec
-    probing = in_background(lambda: _probe_stores(client, spec))
-    git = in_background(lambda: git_state(plan.job.root))
-    if not plan.rented:
-        client.provider(spec.provider).check()
-    code = bundle_code(plan.selection, client.cache)
-    for variant in plan.variants[:1]:
-        variant.probe()
-    if spec.publish:
-        from facejob.runner.publish.publish import check_rights
-
-        check_rights(client, spec.publish, public=False)
-    probing.result()
-    spec.code = spec.code.model_copy(update={"sha256": code.sha256, **git.result()})
-    store = host_store(client, spec)
-    spec.inputs = [
-        prepare_input(client, given, plan.typed_inputs[given.name], store, provider=spec.provider)
-        for given in spec.inputs
-    ]
-    inherited = 0
-    if plan.request.resume:
-        changes, inherited = inheritance(store, find_run(client, plan.request.resume))
-        spec = plan.spec = spec.model_copy(update=changes)
-    if spec.provider in PULL_IMAGES:
-        spec.disk_gb = disk_for(spec, inherited)
-        _resolve_versions(client, spec)
-    return code
-
-
-def _probe_stores(client: Client, spec: Spec) -> None:
-    for url in filter(None, (spec.store, spec.fallback_store)):
-        try:
-            client.checked_store(url, spec.run_id, _PREFLIGHT_SECONDS)
-        except ServiceError as error:
-            raise FacejobError(f"the store failed its check: {error}") from None
-
-
-def _resolve_versions(client: Client, spec: Spec) -> None:
-    from facejob.images.local_python import cuda_needed, resolve_for_host
-
-    environment = spec.environment
-    pins: tuple[str, ...] = ()
-    changes: dict[str, Any] = {}
-    if environment.requirements:
-        client.reporter.step("resolving the job's requirements")
-        pins = resolve_for_host(environment)
-        # Another base has its own Python, and perhaps its own PyTorch.
-        if not environment.base_image and not environment.dockerfile:
-            changes["constraints"] = pins
-    spec.environment = environment.model_copy(update={**changes, "cuda": client.settings.cuda or cuda_needed(pins)})
-
-
-@dataclass
 class Launcher:
-    client: Client
-    code: Bundle
-    runtime: Runtime
-    typed_inputs: Mapping[str, str] = field(default_factory=dict)
+    """One serves all the runs of an order, so that their image or environment is prepared once."""
 
-    @classmethod
-    def prepare(cls, client: Client, spec: Spec, code: Bundle, typed_inputs: Mapping[str, str]) -> "Launcher":
-        return cls(client, code, prepare_runtime(client, spec, code), typed_inputs)
+    def __init__(self, client: Client, order: Order) -> None:
+        self._client, self._order = client, order
+        self._prepared: tuple[Bundle, Runtime] | None = None
+        self._lock = threading.Lock()
 
-    def start(self, spec: Spec, offers: Sequence[Offer], *, wait: bool = True, lane: str | None = None) -> Run:
-        """With `wait`, it returns after the agent's first heartbeat."""
-        client, runtime = self.client, self.runtime
+    def prepare(self, earlier: Run | None = None) -> tuple[Bundle, Runtime]:
+        """If the cache no longer has the code, it is fetched from an `earlier` run."""
+        with self._lock:
+            if not self._prepared:
+                order = self._order
+                if order.code and os.path.exists(order.code):
+                    path = Path(order.code)
+                elif earlier:
+                    path = code_archive(earlier)
+                else:
+                    raise FacejobError(f"the code of {order.order_id} is no longer in the cache. Run it again.")
+                code = Bundle(path, order.spec.code.sha256)
+                self._prepared = code, prepare_runtime(self._client, order.spec, code)
+            return self._prepared
+
+    def register(self, spec: Spec) -> Run:
+        """A new run, with a lease of its own that has no host yet."""
+        client, (_, runtime) = self._client, self.prepare()
         spec = spec.model_copy(
             update={"created_at": time.time(), "image": runtime.image, "image_digest": runtime.digest}
         )
         staging = host_store(client, spec).url
-        entry = LedgerEntry(spec=spec, hosts=Hosts(), staging_store=None if staging == spec.store else staging)
-        run = Run(client, entry, ours=True)
-        urls = [staging, *filter(None, [spec.fallback_store])]
-
-        def request_for(offer: Offer, spent: float) -> HostRequest:
-            builder = HostRequestBuilder(run, client.provider(offer.provider), runtime, typed_inputs=self.typed_inputs)
-            return builder.request(offer, urls, spent=spent, lane=lane)
-
-        with client.ledger.working_on(run.id):
-            run.save(share=False)
-            try:
-                self._write_records(run)
-                boot(run, offers or [Offer(provider=spec.provider)], request_for, wait=wait)
-            except FacejobError as error:
-                paid = any(attempt.host_id and attempt.offer.usd_per_hour for attempt in run.hosts.attempts)
-                live = any(not attempt.ended_at for attempt in run.hosts.attempts)
-                if not (paid or live or isinstance(error, TeardownError)):
-                    with suppress(ServiceError):
-                        within(5, "", lambda: erase(run))
-                    client.ledger.remove(spec)
-                raise
+        entry = LedgerEntry(
+            spec=spec,
+            lease_id=spec.run_id,
+            order_id=self._order.order_id,
+            staging_store=None if staging == spec.store else staging,
+        )
+        run = Run(client, entry, Lease(lease_id=spec.run_id, run_ids=[spec.run_id]), ours=True)
+        run.save(share=False)
+        with self.withdrawing_on_failure(run):
+            self._write_records(run)
         return run
+
+    def host_request(self, run: Run, lane: str | None, offer: Offer, spent: float) -> HostRequest:
+        provider, (_, runtime) = self._client.provider(offer.provider), self.prepare(run)
+        urls = [run.primary.store.url, *filter(None, [run.spec.fallback_store])]
+        builder = HostRequestBuilder(run, provider, runtime, typed_inputs=self._order.typed_inputs)
+        return builder.request(offer, urls, spent=spent, lane=lane)
+
+    @contextmanager
+    def withdrawing_on_failure(self, run: Run) -> Iterator[None]:
+        """A run that cost nothing and has no host leaves no trace."""
+        try:
+            yield
+        except FacejobError as error:
+            live = any(not attempt.ended_at for attempt in run.lease.attempts)
+            if not (run.lease.was_paid_for or live or isinstance(error, TeardownError)):
+                with suppress(ServiceError):
+                    within(5, "", lambda: erase(run))
+                self._client.ledger.remove(run.entry)
+            raise
 
     def _write_records(self, run: Run) -> None:
         spec, home = run.spec, run.records(run.spec.store)
 
         def upload_code() -> None:
-            with self.code.path.open("rb") as file:
+            with self.prepare()[0].path.open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
                 source = Source(size, lambda offset, length: os.pread(file.fileno(), length, offset), file.name)
                 home.store.upload(home.prefix + CODE, source)

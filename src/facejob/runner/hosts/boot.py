@@ -1,68 +1,135 @@
 """Getting a host on which the agent has passed its checks."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 from facejob.base.errors import FacejobError, TeardownError
 from facejob.base.units import duration, usd
+from facejob.providers.host_folder import START
 from facejob.providers.protocol import HostRequest, NoCapacity
 from facejob.records.hosts import Attempt, Offer
 from facejob.records.manifest import Manifest
 from facejob.records.progress import Heartbeat, Outcome, Result
 from facejob.records.spec import RunControl
 from facejob.runner.hosts.host_request import longest_timeout
-from facejob.runner.plan.quote import MOST_BOOTS, affordable
+from facejob.runner.hosts.offers import MOST_BOOTS, affordable, budget_seconds
+from facejob.runner.hosts.steps import Step, release_step
+from facejob.runner.hosts.teardown import TEARDOWN_POLLS, abandon, close_lease, destroy, settle
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.state import RunState
-from facejob.runner.runs.status import abandon
 from facejob.store.layout import NAMES
 from facejob.store.retry import ServiceError, TransientError
 
-TEARDOWN_POLLS = 12
-_CANCELLED = "cancelled on request"
+CANCELLED = "cancelled on request"
 
 
-def boot(run: Run, offers: Sequence[Offer], request_for: Callable[[Offer, float], HostRequest], *, wait: bool) -> None:
-    """Returns with a live agent, or with the run sealed as failed or cancelled."""
-    reporter = run.client.reporter
-    for offer in offers:
-        paid_for = [attempt for attempt in run.hosts.attempts if attempt.host_id]
-        spent = sum(run.spec.earlier_tries.values()) + sum(
-            attempt.offer.usd_per_hour * ((attempt.ended_at or 0) - attempt.created_at) / 3600 for attempt in paid_for
-        )
-        if len(paid_for) >= MOST_BOOTS or not affordable(offer, run.spec, spent):
-            continue
-        if reporter.cancelled.is_set():
-            return seal_unstarted(run, "cancelled", _CANCELLED)
-        request = request_for(offer, spent)
-        attempt = Attempt(offer=offer, created_at=time.time())
-        run.hosts.attempts.append(attempt)
-        run.hosts.longest_timeout = longest_timeout(request, run.client.boot_limit)
-        run.save(share=run.rented)
-        if run.rented:
-            reporter.step(f"renting {offer.gpu} from {offer.provider} at {usd(offer.usd_per_hour)} an hour")
+@dataclass
+class Boot:
+    """Its progress is in the lease, so a new one takes up the host that a killed command was waiting for."""
+
+    run: Run
+    offers: Iterator[Offer]
+    request_for: Callable[[Offer, float], HostRequest]
+    """From an offer, and what has been spent."""
+    wait: bool = True
+
+    def try_a_host(self) -> bool:
+        """True once there is a live agent, or the run is sealed as failed or cancelled."""
+        run, attempt, request = self.run, self.run.lease.attempt, None
+        if not attempt or attempt.ended_at:
+            if not (offer := self._next_offer()):
+                return self._give_up()
+            if run.client.reporter.cancelled.is_set():
+                seal_unstarted(run, "cancelled", CANCELLED)
+                return True
+            request = self.request_for(offer, self._spent)
+            attempt = self._enter(request)
         failure: FacejobError | None = None
         try:
-            _create(run, attempt, request)
-            if not wait or _wait_for_agent(run, attempt, request):
-                return None
+            if request:
+                _create(run, attempt, request)
+            if not self.wait or self._wait_for_agent(attempt):
+                return True
         except FacejobError as error:
             failure = error
-        attempt.failure = str(failure or _CANCELLED)
+        attempt.failure = str(failure or CANCELLED)
         if not _release(run, attempt):
-            return None  # The job started after all.
+            return True  # The job started after all.
         if not failure:
-            return seal_unstarted(run, "cancelled", _CANCELLED)
-        if not isinstance(failure, NoCapacity) or not run.rented:
-            if not any(attempt.host_id and attempt.offer.usd_per_hour for attempt in run.hosts.attempts):
+            seal_unstarted(run, "cancelled", CANCELLED)
+            return True
+        if not isinstance(failure, NoCapacity) or not run.traits.rents:
+            if not run.lease.was_paid_for:
                 raise FacejobError(str(failure))
-            break
-        reporter.note(f"{offer.provider} {offer.gpu}: {failure}")
+            return self._give_up()
+        run.client.reporter.note(f"{attempt.offer.provider} {attempt.offer.gpu}: {failure}")
         run.primary.store.delete([run.primary.prefix + NAMES[kind] for kind in (RunControl, Heartbeat)])
-    run.hosts.none_found = True
-    why = run.attempt.failure if run.attempt else "what is left of --max-cost pays for none."
-    return seal_unstarted(run, "failed", f"no host could be had: {why}")
+        return False
+
+    @property
+    def _spent(self) -> float:
+        return sum(self.run.spec.earlier_tries.values()) + sum(
+            attempt.offer.usd_per_hour * (attempt.ended_at - attempt.created_at) / 3600
+            for attempt in self.run.lease.attempts
+            if attempt.host_id and attempt.ended_at
+        )
+
+    def _next_offer(self) -> Offer | None:
+        attempts = self.run.lease.attempts
+        if sum(bool(attempt.host_id) for attempt in attempts) >= MOST_BOOTS:
+            return None
+        untried = (offer for offer in self.offers if all(offer != attempt.offer for attempt in attempts))
+        return next((offer for offer in untried if affordable(offer, self.run.spec, self._spent)), None)
+
+    def _enter(self, request: HostRequest) -> Attempt:
+        run, offer = self.run, request.offer
+        attempt = Attempt(offer=offer, created_at=time.time())
+        run.lease.attempts.append(attempt)
+        run.lease.longest_timeout = longest_timeout(request, run.client.boot_limit)
+        run.save(share=run.traits.rents)
+        if run.traits.rents:
+            run.client.reporter.step(f"renting {offer.gpu} from {offer.provider} at {usd(offer.usd_per_hour)} an hour")
+        return attempt
+
+    def _give_up(self) -> bool:
+        attempt = self.run.lease.attempt
+        self.run.entry.none_found = True
+        why = attempt.failure if attempt else "what is left of --max-cost pays for none."
+        seal_unstarted(self.run, "failed", f"no host could be had: {why}")
+        return True
+
+    def _wait_for_agent(self, attempt: Attempt) -> bool:
+        """False if the run was cancelled first."""
+        run, reporter, host_files = self.run, self.run.client.reporter, self.run.host_files
+        assert run.provider
+        budget = budget_seconds(attempt.offer, run.spec, self._spent) or float("inf")
+        limit = min(run.client.boot_limit, budget - run.spec.reserved_seconds)
+        while True:
+            try:
+                host = run.find_host()
+                heartbeat = host_files.read(Heartbeat) if host_files else run.heartbeat()
+                if (heartbeat and heartbeat.accepted) or (not host and run.result()[0]):
+                    return True
+                if not host_files and _is_cancelled(run):
+                    return False
+            except ServiceError as error:
+                reporter.step(f"waiting for the host\t{error}")
+            else:
+                if not host or host.state not in ("booting", "running"):
+                    if host_files and (run.heartbeat() or Heartbeat(started_at=0)).accepted:
+                        return True
+                    said = (heartbeat and heartbeat.detail) or (host and host.detail) or "it was gone at once."
+                    raise NoCapacity(f"the host could not start the job: {said}")
+                reporter.state(run.id, RunState("starting", host.detail, host=host))
+            if run.traits.rents and time.time() - attempt.created_at > limit:
+                raise NoCapacity(f"the host did not start within {duration(limit)}.")
+            time.sleep(run.provider.pace if host_files else min(run.provider.pace, 2))
+
+
+def _is_cancelled(run: Run) -> bool:
+    return run.client.reporter.cancelled.is_set() or (run.primary.read(RunControl) or RunControl()).cancel
 
 
 def _create(run: Run, attempt: Attempt, request: HostRequest) -> None:
@@ -78,54 +145,24 @@ def _create(run: Run, attempt: Attempt, request: HostRequest) -> None:
                 break
         else:
             raise NoCapacity(str(error)) from None
-    run.save(share=run.rented)
-
-
-def _wait_for_agent(run: Run, attempt: Attempt, request: HostRequest) -> bool:
-    """False if the run was cancelled first."""
-    assert run.provider
-    reporter, host_files, launch = run.client.reporter, run.host_files, request.launch
-    limit = min(run.client.boot_limit, (launch.budget_seconds or float("inf")) - run.spec.reserved_seconds)
-    while True:
-        try:
-            host = run.find_host()
-            heartbeat = host_files.read(Heartbeat) if host_files else run.heartbeat()
-            if (heartbeat and heartbeat.accepted) or (not host and run.result()[0]):
-                return True
-            if not host_files and (
-                reporter.cancelled.is_set() or (run.primary.read(RunControl) or RunControl()).cancel
-            ):
-                return False
-        except ServiceError as error:
-            reporter.step(f"waiting for the host\t{error}")
-        else:
-            if not host or host.state not in ("booting", "running"):
-                if host_files and (run.heartbeat() or Heartbeat(started_at=0)).accepted:
-                    return True
-                said = (heartbeat and heartbeat.detail) or (host and host.detail) or "it was gone at once."
-                raise NoCapacity(f"the host could not start the job: {said}")
-            reporter.state(run.id, RunState("starting", host.detail, host=host))
-        if run.rented and time.time() - attempt.created_at > limit:
-            raise NoCapacity(f"the host did not start within {duration(limit)}.")
-        time.sleep(run.provider.pace if host_files else min(run.provider.pace, 2))
+    run.save(share=run.traits.rents)
 
 
 def _release(run: Run, attempt: Attempt) -> bool:
     """False if the job has started on it after all."""
     assert run.provider
-    for _ in range(TEARDOWN_POLLS if run.rented else 100):
+    for _ in range(TEARDOWN_POLLS if run.traits.rents else 100):
         with suppress(ServiceError):
             host = run.find_host()
             attempt.host_id = attempt.host_id or (host.id if host else None)
-            # A window shows for certain whether the job has started, even while the store is down.
-            if host and run.host_files and host.state != "running":
-                run.provider.destroy(host)
-                host = run.find_host()
-            if not host or (not run.host_files and abandon(run, host)):
+            # The host's own folder tells even while the store is down.
+            started = run.host_files.store.find(START) is not None if host and run.host_files else None
+            step = host and release_step(host, started_on_its_disk=started)
+            if not host or (step and {Step.DESTROY: destroy, Step.ABANDON: abandon}[step](run, host)):
                 attempt.ended_at = time.time()
                 run.save(share=False)
                 return True
-            if (heartbeat := run.heartbeat()) and heartbeat.job_started_at:
+            if started or ((heartbeat := run.heartbeat()) and heartbeat.job_started_at):
                 attempt.failure = None
                 return False
         time.sleep(run.provider.pace)
@@ -138,7 +175,7 @@ def _release(run: Run, attempt: Attempt) -> bool:
 
 def seal_unstarted(run: Run, status: Outcome, reason: str) -> None:
     now = time.time()
-    run.mark_gone()
+    close_lease(run)
     run.save()
     records = run.records(run.spec.store)
     manifest = records.commit(Manifest(files=[]))
@@ -146,3 +183,16 @@ def seal_unstarted(run: Run, status: Outcome, reason: str) -> None:
     records.write(
         Result.model_validate({"status": status, "reason": reason, "manifest": manifest, "file_count": 0, **times})
     )
+
+
+def cancel(run: Run) -> None:
+    state = settle(run)
+    if not state.is_live:
+        run.client.reporter.note(f"run {run.id} is {state.status} already.")
+        return
+    run.control(cancel=True)
+    # No agent is listening yet. If the command that started the run still waits, it releases the host.
+    if state.host and state.host.state == "booting":
+        with run.client.ledger.working_on(run.lease.lease_id, wait=False) as free:
+            if free and abandon(run, state.host):
+                seal_unstarted(run, "cancelled", CANCELLED)

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 from facejob.base.errors import FacejobError
 from facejob.base.units import usd
-from facejob.providers.registry import KEYS, configured
+from facejob.providers.registry import DEFAULT_PROVIDER, configured, traits_of
 from facejob.runner.client import Client
+from facejob.runner.hosts.teardown import abandon, settle
 from facejob.runner.runs.lookup import open_run
-from facejob.runner.runs.status import abandon, observe
 
 
 @dataclass(frozen=True)
@@ -22,37 +22,37 @@ class Finding:
 
 
 def collect(client: Client) -> Iterator[Finding]:
-    """Reconcile ledger, stores and providers. Observing a run is what releases a host that is done with."""
+    """Reconcile ledger, stores and providers."""
     hosts = {entry.spec.run_id: entry.spec.provider for entry in client.ledger.open_entries()}
-    for name in "local", *configured():
+    for name in DEFAULT_PROVIDER, *configured():
         try:
-            hosts = {host.run_id: name for host in client.provider(name).hosts()} | hosts
+            hosts = {host.lease_id: name for host in client.provider(name).hosts()} | hosts
         except FacejobError as error:
             yield Finding("", name, "billing", f"its hosts can't be listed: {error}")
     for run_id, provider in hosts.items():
         try:
             yield _reconcile(client, run_id, provider)
         except FacejobError as error:
-            yield Finding(run_id, provider, "billing" if provider in KEYS else "unknown", str(error))
+            yield Finding(run_id, provider, "billing" if traits_of(provider).rents else "unknown", str(error))
 
 
 def _reconcile(client: Client, run_id: str, provider: str) -> Finding:
     run = open_run(client, run_id)
     if not run:
         return Finding(run_id, provider, "unknown", "it is in no store that is known here, so it was left alone")
-    if run.hosts.teardown == "confirmed" and provider in KEYS:
+    if run.lease.teardown == "confirmed" and traits_of(provider).rents:
         # A host that was listed only after we had given up on it.
         for host in client.provider(provider).hosts():
-            if host.run_id == run_id and (run.result()[0] or abandon(run, host)):
+            if host.lease_id == run.lease.lease_id and (run.result()[0] or abandon(run, host)):
                 client.provider(provider).destroy(host)
-        gone = client.provider(provider).find(run_id) is None
+        gone = client.provider(provider).find(run.lease.lease_id) is None
         return Finding(run_id, provider, "released" if gone else "billing", "a stray host of an ended run")
-    state = observe(run)
+    state = settle(run)
     for _ in range(3):
         if state.result and state.teardown == "pending" and run.provider:
             time.sleep(run.provider.pace)
-            state = observe(run)
-    rate = f" at {usd(run.attempt.offer.usd_per_hour)} an hour" if run.attempt and run.rented else ""
+            state = settle(run)
+    rate = f" at {usd(run.lease.attempt.offer.usd_per_hour)} an hour" if run.lease.attempt and run.traits.rents else ""
     if state.teardown == "confirmed":
         return Finding(run_id, run.provider_name, "released", state.status)
     if state.status == "held":
@@ -63,6 +63,6 @@ def _reconcile(client: Client, run_id: str, provider: str) -> Finding:
     return Finding(
         run_id,
         run.provider_name,
-        "billing" if run.rented else "unknown",
+        "billing" if run.traits.rents else "unknown",
         state.trouble or f"still listed{rate}",
     )

@@ -10,17 +10,19 @@ from pathlib import Path
 from facejob.base.errors import FacejobError
 from facejob.base.secrets import find_secret
 from facejob.images import recipe
+from facejob.inputs.protocol import Recipient
+from facejob.inputs.registry import source_of
 from facejob.providers.host_folder import CONTAINER_INPUTS, CONTAINER_STORES
 from facejob.providers.protocol import HostRequest, Mount, Provider
 from facejob.records.hosts import Offer
 from facejob.records.ids import SWEEP_START
 from facejob.records.launch import Access, Bootstrap, Launch
 from facejob.records.spec import Environment, Input
+from facejob.runner.hosts.offers import budget_seconds
 from facejob.runner.hosts.runtime import Runtime
 from facejob.runner.runs.run import Run
-from facejob.store.backends.s3_credentials import host_credentials, hub_credentials, own_credentials, portable_url
 from facejob.store.layout import AGENT, run_prefix
-from facejob.store.registry import is_folder, open_store
+from facejob.store.registry import open_store, store_kind
 
 _MOST_NAMED_RUNS = 8
 _SHARED_SETTINGS = (
@@ -46,7 +48,7 @@ class HostRequestBuilder:
     @property
     def _on_this_machine(self) -> bool:
         """A local agent also recovers a container's folder."""
-        return self.provider.name == "local" or (self.provider.name == "docker" and self.recovering)
+        return self.provider.traits.shares_our_disk and (self.recovering or not self.provider.traits.uses_containers)
 
     @property
     def _seconds(self) -> float:
@@ -60,7 +62,7 @@ class HostRequestBuilder:
         launch = Launch(
             # The host has no use for the requirements, and a lock file is long.
             spec=spec.model_copy(update={"environment": Environment()}),
-            folder=self.provider.folder(run.id),
+            folder=self.provider.folder(run.lease.lease_id),
             stores=[self._store_access(url, number) for number, url in enumerate(store_urls)],
             secrets={name: value for name in spec.secrets if (value := find_secret(name)) is not None},
             env={name: os.environ[name] for name in _SHARED_SETTINGS if name in os.environ},
@@ -72,16 +74,16 @@ class HostRequestBuilder:
         if not self.recovering:
             if missing := [name for name in spec.secrets if name not in launch.secrets]:
                 raise FacejobError(f"the secret {missing[0]} is not set.")
-            launch.input_access = {i.name: self._input_access(i) for i in spec.inputs if i.kind != "stored"}
-            launch.restarts = self.provider.restarts
+            launch.input_access = {i.name: access for i in spec.inputs if (access := self._input_access(i))}
+            launch.restarts = self.provider.traits.restarts
         if runtime.bootstraps:
             self._add_bootstrap(launch, store_urls[0])
-        if self.provider.rented and not self.recovering:
+        if self.provider.traits.rents and not self.recovering:
             launch.boot_started_at, launch.boot_limit = time.time(), run.client.boot_limit
-            if spec.max_cost and offer.usd_per_hour:
-                launch.budget_seconds = (spec.max_cost - spent) / offer.usd_per_hour * 3600
-        has_timer = self.provider.has_timer and spec.timeout
+            launch.budget_seconds = budget_seconds(offer, spec, spent)
+        has_timer = self.provider.traits.has_timer and spec.timeout
         return HostRequest(
+            run.lease.lease_id,
             launch,
             offer,
             image=runtime.image or "",
@@ -94,8 +96,8 @@ class HostRequestBuilder:
         )
 
     def _lifetime(self, launch: Launch) -> float:
-        """On Hugging Face it is also what ends a host that can't save, so it stays within the quote."""
-        if self.provider.rented:
+        """Where a host can't park, it is also what ends one that can't save, so it stays within the quote."""
+        if self.provider.traits.rents:
             return min(self._seconds, launch.budget_seconds or self._seconds)
         return 2 * self._seconds
 
@@ -104,40 +106,34 @@ class HostRequestBuilder:
         if self._on_this_machine:
             return Access(url=url)
         store = run.client.store(url)
-        if is_folder(url) or url.startswith("ssh://"):
+        if store_kind(url).mountable:
             # The job can read the store, but can write only its own run.
-            root, inside = str(getattr(store, "root")), f"{CONTAINER_STORES}/{number}"  # noqa: B009
+            root, inside = str(store.root), f"{CONTAINER_STORES}/{number}"
             self._mounts += [Mount(root, inside), Mount(f"{root}/{own}", f"{inside}/{own}", writable=True)]
             return Access(url=inside)
-        if not self.provider.rented:
-            return Access(url=portable_url(store), credentials=own_credentials(store))
+        if not self.provider.traits.rents:
+            return Access(url=store.portable_url(), credentials=store.own_credentials())
         reads = _grouped(run.spec.read_prefixes) if number == 0 and not self.recovering else []
-        credentials = host_credentials(store, run.client.settings, writes=own, reads=reads, seconds=self._seconds)
-        access = Access(url=portable_url(store), credentials=credentials)
+        credentials = store.host_credentials(run.client.settings, writes=own, reads=reads, seconds=self._seconds)
+        access = Access(url=store.portable_url(), credentials=credentials)
         open_store(access.url, credentials).probe(own)
         return access
 
-    def _input_access(self, given: Input) -> Access:
-        if given.kind == "https":
-            return Access(url=self.typed_inputs.get(given.name, given.source).partition("#")[0])
-        if given.kind == "hf":
-            return Access(url=given.source, credentials=hub_credentials(trusted=not self.provider.rented))
-        if self._on_this_machine:
-            return Access(url=given.source)
-        if given.kind == "local":
-            inside = f"{CONTAINER_INPUTS}/{given.name}/{Path(given.source).name}"
-            self._mounts.append(Mount(str(Path(given.source).resolve()), inside, input_name=given.name))
-            return Access(url=inside)
-        store = self.run.client.store(given.source)
-        if not self.provider.rented:
-            return Access(url=portable_url(store), credentials=own_credentials(store))
-        location, _, query = given.source.removeprefix("s3://").partition("?")
-        bucket, _, key = location.strip("/").partition("/")
-        whole_bucket = self.run.client.store(f"s3://{bucket}?{query}")
-        granted = host_credentials(
-            whole_bucket, self.run.client.settings, writes=None, reads=[key], seconds=self._seconds
+    def _input_access(self, given: Input) -> Access | None:
+        host = Recipient(
+            rented=self.provider.traits.rents,
+            sees_our_files=self._on_this_machine,
+            seconds=self._seconds,
+            settings=self.run.client.settings,
+            open_store=self.run.client.store,
+            mount=self._mount_input,
         )
-        return Access(url=portable_url(store), credentials=granted)
+        return source_of(given).access(given, self.typed_inputs.get(given.name, given.source), host)
+
+    def _mount_input(self, given: Input) -> str:
+        inside = f"{CONTAINER_INPUTS}/{given.name}/{Path(given.source).name}"
+        self._mounts.append(Mount(str(Path(given.source).resolve()), inside, input_name=given.name))
+        return inside
 
     def _add_bootstrap(self, launch: Launch, url: str) -> None:
         spec, key, agent = self.run.spec, run_prefix(self.run.id) + AGENT, recipe.agent_zip()

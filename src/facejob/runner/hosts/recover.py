@@ -4,7 +4,7 @@ import time
 
 from facejob.base.errors import HeldError
 from facejob.images import recipe
-from facejob.providers.registry import KEYS, PULL_IMAGES
+from facejob.providers.registry import key_variable
 from facejob.records.hosts import Offer
 from facejob.records.progress import Heartbeat
 from facejob.records.spec import Spec
@@ -12,7 +12,7 @@ from facejob.runner.hosts.host_request import HostRequestBuilder
 from facejob.runner.hosts.runtime import Runtime, pull_login
 from facejob.runner.runs.run import Run
 from facejob.store.layout import Records, index_key
-from facejob.store.registry import is_folder
+from facejob.store.registry import store_kind
 from facejob.store.retry import ServiceError
 
 
@@ -20,37 +20,43 @@ def wake(run: Run, destination: str | None) -> None:
     """Returns once the new agent runs. The store is checked first, so that no host is woken in vain."""
     client, provider = run.client, run.provider
     if not provider:
-        where = f"set {KEYS[run.provider_name]}" if run.rented else "run this on the machine that started it"
+        where = (
+            f"set {key_variable(run.provider_name)}" if run.traits.rents else "run this on the machine that started it"
+        )
         raise HeldError(f"the host of run {run.id} can't be reached from here: {where}.")
-    with client.ledger.working_on(run.id):
+    with client.ledger.working_on(run.lease.lease_id):
         run.reload()
         host = run.find_host()
         if not host or host.state in ("running", "booting"):
-            if host and destination and run.rented:
+            if host and destination and run.traits.rents:
                 raise HeldError(f"the host of run {run.id} still runs, and can't be given another store now.")
             return
         urls = _usable_stores(run, destination)
         spec = run.spec
-        bootstraps = provider.name in PULL_IMAGES and not _has_agent(run)
+        bootstraps = provider.traits.pulls_images and not _has_agent(run)
         runtime = Runtime(spec.image, bootstraps=bootstraps, login=pull_login(spec.image or ""))
-        offer = run.attempt.offer if run.attempt else Offer(provider=provider.name)
+        offer = run.lease.attempt.offer if run.lease.attempt else Offer(provider=provider.name)
         request = HostRequestBuilder(run, provider, runtime, recovering=True).request(offer, urls)
         request.launch.spec.hold = min(spec.hold, 60)
         client.reporter.step("waking the host")
-        run.hosts.teardown = "pending"
-        if run.attempt and run.rented:
-            run.attempt.woken_at = time.time()
+        run.lease.teardown = "pending"
+        if run.lease.attempt and run.traits.rents:
+            run.lease.attempt.woken_at = time.time()
         run.save(share=False)
         provider.wake(host, request)
         deadline = time.monotonic() + client.boot_limit
-        while run.rented and time.monotonic() < deadline:
+        while run.traits.rents and time.monotonic() < deadline:
             found = run.find_host()
             if not found or found.state == "running":
                 return
-            if found.state == "held" and run.attempt and time.time() - (run.attempt.woken_at or 0) > 6 * provider.pace:
+            if (
+                found.state == "held"
+                and run.lease.attempt
+                and time.time() - (run.lease.attempt.woken_at or 0) > 6 * provider.pace
+            ):
                 return
             time.sleep(provider.pace)
-        if run.rented:
+        if run.traits.rents:
             provider.park(host)
 
 
@@ -61,8 +67,8 @@ def _has_agent(run: Run) -> bool:
 
 def _usable_stores(run: Run, destination: str | None) -> list[str]:
     spec, failures = run.spec, []
-    is_remote = run.provider_name not in ("local", "docker")
-    if is_remote and destination and destination != spec.store and is_folder(destination):
+    is_remote = not run.traits.shares_our_disk
+    if is_remote and destination and destination != spec.store and store_kind(destination).on_this_machine:
         raise HeldError("a remote host can't reach a folder on this machine. Give an s3:// or hf:// store.")
     urls = [destination] if destination else run.store_urls
     for url in urls:
@@ -74,7 +80,7 @@ def _usable_stores(run: Run, destination: str | None) -> list[str]:
             failures.append(str(error))
             continue
         if url not in run.store_urls:
-            run.hosts.recovered_to.append(url)
+            run.entry.recovered_to.append(url)
         return [records.store.url]
     raise HeldError(
         f"{' '.join(failures)} The outputs are still held. Try again later, or give another store: "

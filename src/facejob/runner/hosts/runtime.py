@@ -7,7 +7,7 @@ from facejob.base.secrets import find_secret
 from facejob.images import recipe
 from facejob.images.bundle import Bundle
 from facejob.providers.protocol import RegistryLogin
-from facejob.providers.registry import KEYS, PULL_IMAGES
+from facejob.providers.registry import traits_of
 from facejob.records.spec import Spec
 from facejob.runner.client import Client
 
@@ -28,9 +28,10 @@ class Runtime:
 
 def describe_runtime(client: Client, spec: Spec) -> str:
     base = spec.environment.dockerfile or spec.environment.base_image or recipe.DEFAULT_BASE
-    if spec.provider == "local":
+    traits = traits_of(spec.provider)
+    if not traits.uses_containers:
         return "none: a Python on this machine"
-    if spec.provider not in PULL_IMAGES:
+    if not traits.pulls_images:
         return f"built on {base}"
     if client.settings.registry:
         return f"built on {base}, pushed to {client.settings.registry} without the code"
@@ -39,11 +40,12 @@ def describe_runtime(client: Client, spec: Spec) -> str:
 
 def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
     settings, environment, show = client.settings, spec.environment, client.reporter.step
-    if spec.provider == "local":
+    traits = traits_of(spec.provider)
+    if not traits.uses_containers:
         from facejob.images.local_python import python_for
 
         return Runtime(python=settings.python or python_for(environment, client.cache, show), code=str(code.path))
-    remote = spec.provider in PULL_IMAGES
+    remote = traits.pulls_images
     if remote and not settings.registry:
         if environment.dockerfile:
             raise FacejobError("a job with its own Dockerfile needs a registry. Set FACEJOB_REGISTRY.")
@@ -60,7 +62,7 @@ def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
 
     engine = client.provider(spec.provider).engine() if not remote else connect_engine()
     assert engine
-    builder = Builder(engine, settings.docker_network, show, _RENTED_PLATFORM if spec.provider in KEYS else None)
+    builder = Builder(engine, settings.docker_network, show, _RENTED_PLATFORM if traits.rents else None)
     image = builder.runtime(environment, code, gpu=bool(spec.gpu))
     if not remote:
         image = builder.with_code(image, spec.job, code)
@@ -75,11 +77,11 @@ def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
     is_public = anyone_can_pull(engine, repository)
     if environment.dockerfile and is_public:
         raise FacejobError(f"anyone can pull from {repository}, and your Dockerfile may copy code. Make it private.")
-    on_the_hub = repository.partition("/")[0].endswith(("hf.co", "huggingface.co"))
-    if not is_public and not login and spec.provider in ("runpod", "vast"):
+    is_its_own = repository.partition("/")[0].endswith(traits.own_registries)
+    if not is_public and not login and traits.private_images == "needs login":
         raise FacejobError(f"{repository} is private. Set {PULL_USER} and {PULL_TOKEN} to a token that can only pull.")
-    if not is_public and spec.provider == "hf" and not on_the_hub:
-        raise FacejobError("Hugging Face Jobs can't log in to a registry. Use a public one, or unset FACEJOB_REGISTRY.")
+    if not is_public and traits.private_images == "never" and not is_its_own:
+        raise FacejobError(f"{spec.provider} can't log in to a registry. Use a public one, or unset FACEJOB_REGISTRY.")
     reference = push(engine, image, repository, show)
     return Runtime(reference, reference.partition("@")[2], login=login)
 

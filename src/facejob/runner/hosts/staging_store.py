@@ -1,13 +1,24 @@
-"""Bringing a run from an SSH host's folder to the store on this machine."""
+"""A host that can't reach a folder here stores on its own machine, from where the run is copied."""
 
 from facejob.base.errors import CorruptError
 from facejob.base.parallel import in_order
+from facejob.providers.registry import traits_of
 from facejob.records.progress import Result
+from facejob.records.spec import Spec
+from facejob.runner.client import Client
 from facejob.runner.runs.run import Run
 from facejob.store.download import Download, describe
 from facejob.store.layout import Records
 from facejob.store.logs import chunks_after
-from facejob.store.protocol import Source
+from facejob.store.protocol import Source, Store
+from facejob.store.registry import store_kind
+
+
+def host_store(client: Client, spec: Spec) -> Store:
+    """The store that the host will use."""
+    if traits_of(spec.provider).has_staging_store and store_kind(spec.store).on_this_machine:
+        return client.store(client.provider(spec.provider).staging_store())
+    return client.store(spec.store)
 
 
 def copy_from_staging(run: Run, result: Result) -> Records:

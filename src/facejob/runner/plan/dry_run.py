@@ -1,9 +1,9 @@
 """`--dry-run`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
+from facejob.inputs.registry import path_here
 from facejob.runner.client import Client
 from facejob.runner.plan.plan import Plan, make_plan
 from facejob.runner.plan.renting import add_quote, narrow_providers
@@ -13,10 +13,10 @@ from facejob.runner.plan.request import RunRequest
 def plan_only(client: Client, request: RunRequest, cells: list[Mapping[str, Any]] | None = None) -> Plan:
     plan = make_plan(client, request, cells)
     for given in plan.spec.inputs:
-        if given.kind == "local":
+        if path := path_here(given):
             from facejob.inputs.local_tree import scan
 
-            given.size = scan(Path(given.source)).size
+            given.size = scan(path).size
     if plan.rented:
         narrow_providers(plan)
         add_quote(client, plan, dry_run=True)

@@ -1,76 +1,36 @@
 """Checking a run's inputs, and putting them where its host can get them."""
 
 import tempfile
-from collections.abc import Mapping
 from pathlib import Path
 
 from facejob.base.errors import CorruptError, FacejobError
 from facejob.inputs.local_tree import digest_of_tree, scan, upload_once
+from facejob.inputs.protocol import Preparation
+from facejob.inputs.registry import source_of
+from facejob.providers.traits import Traits
 from facejob.records.manifest import tree_digest
 from facejob.records.spec import Input
 from facejob.runner.client import Client
+from facejob.runner.hosts.teardown import settle
 from facejob.runner.runs import artifacts
 from facejob.runner.runs.lookup import find_run, runs_of_sweep
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.state import RunState
-from facejob.runner.runs.status import observe
 from facejob.store.download import describe
 from facejob.store.layout import run_prefix
 from facejob.store.protocol import NotFound, Store
-from facejob.store.retry import RetryBudget
 
 
-def prepare_input(client: Client, given: Input, typed: str, store: Store, *, provider: str) -> Input:
-    """Add its digest and size, and upload it if the host can't reach it where it is."""
-    if given.kind == "local":
-        tree = scan(Path(given.source))
-        if not tree.files:
-            raise FacejobError(f"the input {given.name} is {given.source}, which has no files.")
-        digest = digest_of_tree(client, tree)
-        given = given.model_copy(update={"digest": digest, "size": tree.size})
-        if provider == "local" or (provider == "docker" and not tree.links_lead_out):
-            return given
-        prefixes, member = (
-            {"": upload_once(client, tree, digest, store)},
-            "" if tree.path.is_dir() else tree.path.name,
-        )
-        return given.model_copy(update={"kind": "stored", "prefixes": prefixes, "member": member})
-    if given.kind == "stored":
-        return _from_runs(client, given, store)
-    return given.model_copy(update=_look_up(given, typed))
-
-
-def _look_up(given: Input, typed: str) -> Mapping[str, object]:
-    from facejob.inputs.remote import HubSource, s3_objects, web_response
-
-    if given.kind == "s3":
-        return {"size": sum(item.size for item in s3_objects(given.source, None)[1])}
-    if given.kind == "https":
-
-        def length() -> int:
-            with web_response(typed.partition("#")[0]) as response:
-                return int(response.headers.get("Content-Length", 0))
-
-        return {"size": RetryBudget(10).call(length)}
-    from facejob.base.secrets import find_secret
-    from facejob.store.backends.hub_client import hub_api, translating
-
-    source = HubSource.parse(given.source)
-
-    def pinned() -> Mapping[str, object]:
-        with translating(given.source):
-            api = hub_api(find_secret("HF_TOKEN"))
-            info = api.repo_info(source.repo, repo_type=source.kind, revision=source.revision, files_metadata=True)
-        files = [
-            f
-            for f in getattr(info, "siblings", None) or ()
-            if not source.path or f"{f.rfilename}/".startswith(f"{source.path}/")
-        ]
-        if not files:
-            raise NotFound(f"{source.repo} has no {source.path or 'files'}.")
-        return {"digest": info.sha, "size": sum(file.size or 0 for file in files)}
-
-    return RetryBudget(10).call(pinned)
+def prepare_input(client: Client, given: Input, typed: str, store: Store, traits: Traits) -> Input:
+    preparation = Preparation(
+        store=store,
+        cache=client.cache,
+        show=client.reporter.step,
+        host_shares_our_disk=traits.shares_our_disk,
+        host_is_a_container=traits.uses_containers,
+        find_outputs=lambda named: _from_runs(client, named, store),
+    )
+    return source_of(given).prepare(given, typed, preparation)
 
 
 def _from_runs(client: Client, given: Input, store: Store) -> Input:
@@ -82,7 +42,7 @@ def _from_runs(client: Client, given: Input, store: Store) -> Input:
         raise FacejobError("a sweep is given whole: write sweep:ID with no path.")
     else:
         cells = runs_of_sweep(client, typed)[1]
-        runs = {run.id: run for run in cells if run and observe(run).status == "succeeded"}
+        runs = {run.id: run for run in cells if run and settle(run).status == "succeeded"}
         if len(runs) < len(cells):
             client.reporter.note(f"only {len(runs)} of the {len(cells)} cells of sweep {typed} have succeeded.")
         if not runs:
@@ -99,7 +59,7 @@ def _from_runs(client: Client, given: Input, store: Store) -> Input:
 
 
 def ended_state(run: Run) -> RunState:
-    state = observe(run)
+    state = settle(run)
     if state.is_live or state.status == "held":
         remedy = f"facejob {'runs wait' if state.is_live else 'recover'} {run.id}"
         raise FacejobError(f"run {run.id} is still {state.status}. Run `{remedy}` first.")
@@ -126,4 +86,5 @@ def copy_into(store: Store, run: Run, files: list[artifacts.Stored]) -> str:
         if bad := artifacts.download(files, Path(folder)).bad:
             raise CorruptError(f"in run {run.id}, {describe(bad)}.")
         tree = scan(Path(folder))
-        return upload_once(run.client, tree, digest_of_tree(run.client, tree), store)
+        show = run.client.reporter.step
+        return upload_once(tree, digest_of_tree(tree, run.client.cache, show), store, show)

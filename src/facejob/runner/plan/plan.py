@@ -2,10 +2,8 @@
 
 import math
 import shlex
-import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,24 +13,22 @@ from facejob.base.globs import Globs
 from facejob.base.secrets import check_variable_name, find_secret
 from facejob.base.settings import project_file
 from facejob.base.text import nearest, readable_name, some
-from facejob.base.units import GIB, parse_duration
+from facejob.base.units import parse_duration
 from facejob.images.selection import Selection
-from facejob.inputs.registry import parse_input, readable_path
+from facejob.inputs.registry import INPUTS, parse_input, path_here, readable_path
 from facejob.jobs import builtin_names
 from facejob.metrics.gates import Gate
 from facejob.providers.gpus import GpuRequest
-from facejob.providers.registry import KEYS, PULL_IMAGES, check_name
+from facejob.providers.registry import DEFAULT_PROVIDER, check_name, renting_providers, traits_of
 from facejob.records.ids import new_run_id
 from facejob.records.outside import portable_output, stored_globs
 from facejob.records.spec import Code, Environment, Input, Spec
 from facejob.runner.client import Client
-from facejob.runner.plan.job import Job, Variant
-from facejob.runner.plan.project import project_jobs
+from facejob.runner.plan.jobs.job import Job, Variant
+from facejob.runner.plan.jobs.project import project_jobs
 from facejob.runner.plan.quote import Quote
 from facejob.runner.plan.request import RunRequest
-from facejob.store.registry import is_folder
-
-WORKING_DISK_GB = 20
+from facejob.store.registry import STORES, scheme_of, store_kind
 
 
 @dataclass
@@ -55,18 +51,18 @@ class Plan:
 
     @property
     def rented(self) -> bool:
-        return self.spec.provider in KEYS
+        return traits_of(self.spec.provider).rents
 
 
 def resolve_job(request: RunRequest) -> Job:
-    from facejob.runner.plan.scripts import project_job, script_job
+    from facejob.runner.plan.jobs.scripts import project_job, script_job
 
     path = project_file()
     declared = project_jobs(path) if path else {}
     if path and request.job in declared:
         return project_job(request.job, declared[request.job], path.parent, request)
     if request.job in builtin_names():
-        from facejob.runner.plan.builtin import builtin
+        from facejob.runner.plan.jobs.builtin import builtin
 
         return builtin(request)
     if request.job.partition("::")[0].endswith(".py"):
@@ -86,16 +82,17 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
     readable = {given.name: readable_path(given) for given in inputs}
     variants = [job.variant({**request.params, **cell}, readable) for cell in cells or [{}]]
     gpu = request.gpu or declared.gpu
-    provider = check_name(request.on or client.settings.on or ("runpod" if gpu else "local"))
-    chooses = bool(gpu) and not (request.on or client.settings.on)
-    if provider in KEYS:
+    named = request.on or client.settings.on
+    providers = [check_name(named)] if named else renting_providers() if gpu else [DEFAULT_PROVIDER]
+    provider, traits = providers[0], traits_of(providers[0])
+    if traits.rents:
         gpu = gpu or "cheap"
-    elif not request.gpu and provider in ("local", "docker"):
+    elif not request.gpu and traits.shares_our_disk:
         gpu = None  # A job's GPU is what to rent. This machine has what it has.
     if gpu:
         GpuRequest.parse(gpu)
-    timeout = request.timeout or declared.timeout or (job.rented_timeout if provider in KEYS else None)
-    local = [Path(given.source) for given in inputs if given.kind == "local"]
+    timeout = request.timeout or declared.timeout or (job.rented_timeout if traits.rents else None)
+    local = [path for given in inputs if (path := path_here(given))]
     selection = job.select([*local, *request.not_code, *not_code(client)])
     _make_room_for(inputs, selection)
     spec = Spec(
@@ -129,14 +126,18 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         published=declared.publish_files,
         publish=request.publish,
     )
-    plan = Plan(request, job, selection, spec, variants, typed_inputs, list(KEYS) if chooses else [provider])
+    plan = Plan(request, job, selection, spec, variants, typed_inputs, providers)
     plan.spec = spec_of(plan, variants[0])
     _check(plan)
     return plan
 
 
 def not_code(client: Client) -> list[Path]:
-    stores = [Path(url).resolve() for url in (client.store_url, client.fallback_url) if url and is_folder(url)]
+    stores = [
+        Path(url).resolve()
+        for url in (client.store_url, client.fallback_url)
+        if url and store_kind(url).on_this_machine
+    ]
     return [*stores, client.settings.home]
 
 
@@ -187,7 +188,8 @@ def _make_room_for(inputs: list[Input], selection: Selection) -> None:
 
 
 def _check(plan: Plan) -> None:
-    spec = plan.spec
+    spec, traits = plan.spec, traits_of(plan.spec.provider)
+    stores = [url for url in (spec.store, spec.fallback_store) if url]
     if spec.timeout == 0:
         raise FacejobError("a timeout of 0 would stop the job at once. Give one such as 30m.")
     if spec.retries < 0 or any(size is not None and size <= 0 for size in (plan.request.disk, plan.request.memory)):
@@ -211,42 +213,29 @@ def _check(plan: Plan) -> None:
     for output in spec.outputs:
         if output.removeprefix("./") in excluded:
             raise FacejobError(f"{output} is both required and excluded.")
-    if spec.memory_gb and spec.provider not in ("docker", "kubernetes") and not spec.provider.startswith("ssh:"):
+    if spec.memory_gb and not traits.limits_memory:
         raise FacejobError("--memory limits a container: it needs --on docker, ssh:// or kubernetes.")
-    if spec.provider == "local" and (spec.environment.apt or spec.environment.dockerfile):
-        plan.notes.append("apt packages and Dockerfiles apply to containers, so --on local goes without them.")
+    if not traits.uses_containers and (spec.environment.apt or spec.environment.dockerfile):
+        plan.notes.append(
+            f"apt packages and Dockerfiles apply to containers, so --on {spec.provider} goes without them."
+        )
     if links := plan.selection.links_left_out:
         plan.notes.append(f"links that lead out of the code are not shipped: {some(links)}. Pass data with --input.")
     for name in spec.secrets:
         if find_secret(name) is None:
             plan.left_to_set_up.append(f"the secret {name} is not set. Export it, or run `facejob secrets set {name}`.")
-    if spec.provider in PULL_IMAGES and any(map(is_folder, filter(None, (spec.store, spec.fallback_store)))):
+    if traits.pulls_images and any(store_kind(url).on_this_machine for url in stores):
         plan.left_to_set_up.append(
             "a remote host can't reach a folder on this machine. Give --store s3://BUCKET/PREFIX or "
             "hf://buckets/OWNER/NAME, or run `facejob setup`."
         )
-    if spec.provider.startswith("ssh:") and spec.fallback_store and is_folder(spec.fallback_store):
+    if traits.has_staging_store and spec.fallback_store and store_kind(spec.fallback_store).on_this_machine:
         raise FacejobError("an SSH host can't fall back on a folder here. Its own disk holds the outputs.")
+    added = [scheme for url in stores if (scheme := scheme_of(url)) not in STORES.built_in]
+    added += [given.kind for given in spec.inputs if given.kind not in INPUTS.built_in]
+    if added and traits.uses_containers:
+        raise FacejobError(f"{added[0]} comes from a plug-in, which an agent in a container lacks. Use --on local.")
     if spec.publish:
         from facejob.runner.publish.publish import check_intent
 
         check_intent(spec.publish, gated=bool(spec.gates or spec.job_gates), no_gate=plan.request.no_gate)
-
-
-def disk_for(spec: Spec, inherited_bytes: int = 0) -> int:
-    """Inputs may be unpacked and cached. The image's own space is added by each provider."""
-    needed = 3 * (sum(given.size for given in spec.inputs) + inherited_bytes) / GIB
-    if spec.disk_gb and spec.disk_gb < needed / 3:
-        raise FacejobError(f"--disk {spec.disk_gb} is less than the inputs alone. Give at least {math.ceil(needed)}.")
-    return spec.disk_gb or WORKING_DISK_GB + math.ceil(needed)
-
-
-def git_state(root: Path | None) -> dict[str, Any]:
-    if root and any((folder / ".git").exists() for folder in (root, *root.parents)):
-        with suppress(OSError, subprocess.SubprocessError):
-            command = ["git", "--no-optional-locks", "status", "--porcelain=v2", "--branch", "--", "."]
-            lines = subprocess.run(command, cwd=root, capture_output=True, check=True, timeout=30).stdout.splitlines()
-            commit = lines[0].split()[-1].decode()
-            dirty = any(not line.startswith(b"#") for line in lines)
-            return {"git_commit": None if commit == "(initial)" else commit, "git_dirty": dirty}
-    return {}

@@ -5,22 +5,18 @@ from facejob.base.secrets import find_secret
 from facejob.base.text import nearest
 from facejob.providers.gpus import LIST_PRICES, GpuRequest
 from facejob.providers.protocol import Need
-from facejob.providers.registry import KEYS, configured, key_of
+from facejob.providers.registry import configured, key_of, key_variable, renting_providers, traits_of
 from facejob.records.hosts import Offer
-from facejob.records.spec import Spec
 from facejob.runner.client import Client
-from facejob.runner.plan.plan import WORKING_DISK_GB, Plan, disk_for
-from facejob.runner.plan.quote import live_offers, make_quote
-from facejob.store.backends.s3_credentials import HOST_HF_TOKEN
+from facejob.runner.hosts.offers import WORKING_DISK_GB, live_offers, need_of
+from facejob.runner.plan.plan import Plan
+from facejob.runner.plan.quote import make_quote
+from facejob.store.registry import store_kind
 
 _CANNOT_PARK = (
-    "a Hugging Face job loses its disk when it ends, so it can't hold outputs while the store is down. "
+    "a host on {} loses its disk when it ends, so it can't hold outputs while the store is down. "
     "Give --fallback-store, or accept that risk with --accept-loss."
 )
-
-
-def need_of(spec: Spec) -> Need:
-    return Need(GpuRequest.parse(spec.gpu or "cheap"), disk_for(spec), spec.environment.cuda)
 
 
 def narrow_providers(plan: Plan) -> None:
@@ -28,20 +24,22 @@ def narrow_providers(plan: Plan) -> None:
     named, spec = plan.providers, plan.spec
     plan.providers = [name for name in named if key_of(name)]
     if not plan.providers:
-        keys = " or ".join(KEYS[name] for name in named)
+        keys = " or ".join(key_variable(name) for name in named)
         plan.left_to_set_up.append(f"there is no account to rent from. Set {keys}, or run `facejob setup`.")
-    if "hf" in plan.providers and not (spec.fallback_store or spec.accept_loss):
-        if plan.providers == ["hf"]:
-            plan.left_to_set_up.append(_CANNOT_PARK)
-        else:
-            plan.providers.remove("hf")
-            plan.notes.append(f"hf was not asked: {_CANNOT_PARK}")
-    stores = filter(None, (spec.store, spec.fallback_store))
-    if any(url.startswith("hf://") for url in stores) and not find_secret(HOST_HF_TOKEN):
-        plan.left_to_set_up.append(
-            "a rented host needs its own token for the bucket. Make a fine-grained one that may write only "
-            f"there, and set it as {HOST_HF_TOKEN}. Your publishing token is never sent."
-        )
+    risky = [
+        name for name in plan.providers if not (traits_of(name).can_park or spec.fallback_store or spec.accept_loss)
+    ]
+    if risky and risky == plan.providers:
+        plan.left_to_set_up.append(_CANNOT_PARK.format(" or ".join(risky)))
+    else:
+        plan.providers = [name for name in plan.providers if name not in risky]
+        plan.notes += [f"{name} was not asked: {_CANNOT_PARK.format(name)}" for name in risky]
+    for variable in {store_kind(url).host_token_variable for url in (spec.store, spec.fallback_store) if url}:
+        if variable and not find_secret(variable):
+            plan.left_to_set_up.append(
+                "a rented host needs its own token for the bucket. Make a fine-grained one that may write only "
+                f"there, and set it as {variable}. Your publishing token is never sent."
+            )
 
 
 def add_quote(client: Client, plan: Plan, *, dry_run: bool) -> None:
@@ -77,8 +75,8 @@ def list_prices(gpu: GpuRequest) -> list[Offer]:
 
 def browse(client: Client, gpu: str, on: str | None) -> list[Offer]:
     """Cheapest first. With no account, the list prices."""
-    if on and on not in KEYS:
-        raise FacejobError(f"{on} rents no GPUs. {nearest(on, KEYS)}")
+    if on and on not in renting_providers():
+        raise FacejobError(f"{on} rents no GPUs. {nearest(on, renting_providers())}")
     need = Need(GpuRequest.parse(gpu), WORKING_DISK_GB, client.settings.cuda or "12.0")
     if not (providers := [on] if on else configured()):
         client.reporter.note("no provider is set up, so these are list prices. Run `facejob setup`.")

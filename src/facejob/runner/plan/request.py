@@ -1,41 +1,73 @@
 """What the user asked for."""
 
+import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, ConfigDict, ValidationError
+
+from facejob.base.errors import FacejobError
+from facejob.base.text import nearest
+from facejob.records.base import Model
 
 
-@dataclass(frozen=True)
-class RunRequest:
+def _as_text(value: Any) -> Any:
+    return str(value) if isinstance(value, os.PathLike | int | float) else value
+
+
+def _as_duration(value: Any) -> Any:
+    return f"{value:f}s" if type(value) in (int, float) else value
+
+
+Text = Annotated[str, BeforeValidator(_as_text)]
+Texts = Annotated[list[Text], BeforeValidator(lambda one: [one] if isinstance(one, str | os.PathLike) else one)]
+Duration = Annotated[str, BeforeValidator(_as_duration)]
+"""Such as `30m`, or a number of seconds."""
+
+
+class RunRequest(Model):
     """The flags of `facejob run`. Text values in `params` are read as `-p` reads them."""
 
-    job: str
-    params: Mapping[str, Any] = field(default_factory=dict)
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    job: Text
+    params: Mapping[str, Any] = {}
     preset: str | None = None
-    args: Sequence[str] = ()
-    inputs: Mapping[str, str] = field(default_factory=dict)
-    outputs: Sequence[str] = ()
-    exclude: Sequence[str] = ()
-    checkpoints: Sequence[str] = ()
+    args: Texts = []
+    inputs: dict[str, Text] = {}
+    outputs: Texts = []
+    exclude: Texts = []
+    checkpoints: Texts = []
     on: str | None = None
     gpu: str | None = None
-    store: str | None = None
-    fallback_store: str | None = None
-    secrets: Sequence[str] = ()
-    env: Mapping[str, str] = field(default_factory=dict)
+    store: Text | None = None
+    fallback_store: Text | None = None
+    secrets: Texts = []
+    env: dict[str, Text] = {}
     disk: int | None = None
     memory: float | None = None
-    timeout: str | None = None
-    grace: str = "60s"
-    hold: str = "10m"
+    timeout: Duration | None = None
+    grace: Duration = "60s"
+    hold: Duration = "10m"
     max_cost: float | None = None
     accept_loss: bool = False
     resume: str | None = None
-    resume_args: str | Sequence[str] | None = None
+    resume_args: str | list[Text] | None = None
     retries: int = 0
-    gates: Sequence[str] = ()
+    gates: Texts = []
     publish: str | None = None
     no_gate: bool = False
     not_code: Sequence[Path] = ()
     """What this command writes into the project."""
+
+    @classmethod
+    def of(cls, **flags: Any) -> "RunRequest":
+        try:
+            return cls.model_validate({name: value for name, value in flags.items() if value is not None})
+        except ValidationError as error:
+            problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        if name not in cls.model_fields:
+            raise FacejobError(f"a run has no flag {name}. {nearest(name, cls.model_fields)}")
+        raise FacejobError(f"{name} {problem['msg'].replace('Input should', 'should')}, not {flags[name]!r}.")

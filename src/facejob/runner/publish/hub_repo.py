@@ -12,8 +12,7 @@ from huggingface_hub import CommitOperationAdd, RepoFile
 
 from facejob.base.errors import CorruptError, FacejobError
 from facejob.base.text import some
-from facejob.providers.registry import key_of
-from facejob.store.backends.hub_client import hub_api, translating
+from facejob.store.backends.hub_client import hub_api, own_token, translating
 from facejob.store.protocol import NotFound
 from facejob.store.retry import RetryBudget
 
@@ -22,7 +21,7 @@ T = TypeVar("T")
 
 class HubRepo:
     def __init__(self, name: str) -> None:
-        if not (token := key_of("hf")):
+        if not (token := own_token()):
             raise FacejobError("publishing needs a Hugging Face token that can write. Set HF_TOKEN.")
         self.name, self._api = name, hub_api(token)
 

@@ -11,15 +11,14 @@ from facejob.base.errors import CorruptError, FacejobError
 from facejob.base.globs import Globs
 from facejob.base.text import some
 from facejob.metrics.files import METRICS_FILE, METRICS_LIMIT, parse_metrics
-from facejob.metrics.gates import Verdict
 from facejob.records.hosts import Publication, Publications
-from facejob.records.receipt import Receipt
+from facejob.records.receipt import Receipt, Verdict
 from facejob.runner.client import Client
 from facejob.runner.runs import artifacts
 from facejob.runner.runs.artifacts import Stored
 from facejob.runner.runs.receipt import judge
 from facejob.runner.runs.run import Run
-from facejob.runner.runs.status import observe
+from facejob.runner.runs.status import look_at
 from facejob.store.download import describe
 
 CARD = "README.md"
@@ -77,7 +76,7 @@ def publish(
     public: bool = False,
     dry_run: bool = False,
 ) -> Published:
-    spec, state = run.spec, observe(run)
+    spec, state = run.spec, look_at(run)
     check_intent(repo, gated=bool(gates or spec.gates or spec.job_gates), no_gate=no_gate)
     if state.trouble and not state.result:
         raise FacejobError(state.trouble)

@@ -25,7 +25,7 @@ class LogReader:
         if state and state.records:
             yield from read_log(state.records, self.offset)
             return
-        if run.hosts.teardown != "confirmed" and (host_files := run.host_files):
+        if run.lease.teardown != "confirmed" and (host_files := run.host_files):
             with suppress(NotFound):
                 while data := host_files.store.get(JOB_LOG, self.offset, BLOCK):
                     yield data

@@ -1,12 +1,10 @@
 """From what the user typed to runs."""
 
 import heapq
-import os
 import re
 from bisect import bisect
 from collections.abc import Iterator
 from itertools import groupby, islice
-from urllib.parse import parse_qsl
 
 from facejob.base.errors import FacejobError
 from facejob.base.parallel import in_order
@@ -19,7 +17,7 @@ from facejob.runner.client import Client, within
 from facejob.runner.ledger import LedgerEntry
 from facejob.runner.runs.run import Run
 from facejob.store.layout import newest_first, run_ids_starting, run_records, sweep_records
-from facejob.store.registry import is_folder, normalize_url
+from facejob.store.registry import normalize_url, place_of, same_store
 from facejob.store.retry import ServiceError
 
 _ANSWER_SECONDS = 5
@@ -112,32 +110,16 @@ def _newest_stored(client: Client, started: list[str]) -> tuple[str | None, str 
 
 def _first_here(client: Client, names: list[str]) -> str | None:
     """The id of the first of the ledger's runs that used the store in use, under any profile."""
-    entries, here = (client.ledger.read(name[-10:]) for name in names), _place(client.store_url)[0]
-    return next((e.spec.run_id for e in entries if e and any(_place(url)[0] == here for url in _urls(e))), None)
+    entries, here = (client.ledger.read(name[-10:]) for name in names), place_of(client.store_url)
+    return next((e.spec.run_id for e in entries if e and any(place_of(url) == here for url in _urls(e))), None)
 
 
 def _urls(entry: LedgerEntry) -> list[str]:
-    return [
-        normalize_url(url) for url in (entry.spec.store, entry.spec.fallback_store, *entry.hosts.recovered_to) if url
-    ]
+    return [normalize_url(url) for url in (entry.spec.store, entry.spec.fallback_store, *entry.recovered_to) if url]
 
 
 def _is_here(client: Client, entry: LedgerEntry) -> bool:
     return any(same_store(url, client.store_url) for url in _urls(entry))
-
-
-def same_store(one: str, other: str) -> bool:
-    return one == other or _place(one) == _place(other)
-
-
-def _place(url: str) -> tuple[str, str]:
-    """Where a store is, without what only says how to ask it; and its profile, which may name another service."""
-    if is_folder(url):
-        return os.path.realpath(url), ""
-    location, _, query = url.replace("hf://buckets/", "hf://").partition("?")
-    options = dict(parse_qsl(query))
-    path = "/".join(filter(None, location.split("/")))
-    return f"{path}?{options.get('endpoint', '').rstrip('/').lower()}", options.get("profile", "")
 
 
 def open_run(client: Client, run_id: str, *, only_here: bool = False) -> Run | None:
@@ -147,7 +129,7 @@ def open_run(client: Client, run_id: str, *, only_here: bool = False) -> Run | N
         if given and same_store(entry.spec.store, client.store_url):
             entry.spec.store = client.store_url  # With the options that it has now.
         if not (given or only_here) or _is_here(client, entry):
-            return Run(client, entry, ours=True)
+            return Run.from_ledger(client, entry)
     failure = None
     for url in filter(None, (client.store_url, client.fallback_url)):
         records = run_records(client.store(url), run_id)
@@ -160,10 +142,10 @@ def open_run(client: Client, run_id: str, *, only_here: bool = False) -> Run | N
             # The store may be known here by another URL, or be a copy.
             if url not in (spec.store, spec.fallback_store):
                 spec.store = url
-            return Run(client, LedgerEntry(spec=spec, hosts=records.read(Hosts) or Hosts()), ours=False)
+            return Run.from_store(client, spec, records.read(Hosts) or Hosts())
     if failure:
         raise failure
-    return Run(client, entry, ours=True) if entry and not only_here else None
+    return Run.from_ledger(client, entry) if entry and not only_here else None
 
 
 def recent_ids(client: Client, limit: int) -> list[str]:

@@ -8,15 +8,15 @@ from typing import Any
 
 from facejob.base.errors import FacejobError
 from facejob.base.text import some
-from facejob.metrics.gates import Gate, Verdict
+from facejob.metrics.gates import Gate
 from facejob.records.hosts import Publications
-from facejob.records.receipt import Cost, CostLine, Receipt, RestorePoint
+from facejob.records.receipt import Cost, CostLine, Receipt, RestorePoint, Verdict
 from facejob.records.spec import Spec
 from facejob.runner.client import within
 from facejob.runner.runs import artifacts
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.state import RunState
-from facejob.runner.runs.status import observe
+from facejob.runner.runs.status import look_at
 from facejob.store.retry import ServiceError
 
 
@@ -30,8 +30,10 @@ def judge(spec: Spec, state: RunState, metrics: Mapping[str, Any], gates: Sequen
 
 
 def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> Receipt:
-    spec, result, attempt = run.spec, state.result, run.attempt
+    spec, result, attempt = run.spec, state.result, state.lease.attempt
     notes = [*(result.notes if result else ()), *filter(None, [state.trouble])]
+    if state.to_do:
+        notes.append(f"Left to do: {state.to_do}. Run `facejob runs wait {run.id}` or `facejob gc`.")
     files, published, point = [], None, None
     if with_artifacts:
         try:
@@ -66,10 +68,10 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
         notes=notes,
         store=state.records.store.url if state.records else spec.store,
         provider=run.provider_name,
-        host=attempt.offer if attempt and run.rented else None,
-        no_host=run.hosts.none_found,
+        host=attempt.offer if attempt and run.traits.rents else None,
+        no_host=run.entry.none_found,
         teardown=state.teardown,
-        teardown_confirmed_at=_timestamp(run.hosts.confirmed_at) if run.hosts.confirmed_at else None,
+        teardown_confirmed_at=_timestamp(state.lease.confirmed_at) if state.lease.confirmed_at else None,
         created_at=_timestamp(spec.created_at),
         phases={phase: round(seconds, 3) for phase, seconds in phases.items()},
         cost=_cost(run, state, phases),
@@ -86,9 +88,14 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
 
 
 def current_receipt(run: Run) -> Receipt:
-    state = observe(run)
-    ask_for_bill(run)
+    state = look_at(run)
+    ask_for_bill(run, state)
     return make_receipt(run, state)
+
+
+def own_cost(run: Run, state: RunState) -> float:
+    """Without its earlier tries."""
+    return _cost(run, state, _phases(run, state)).total_usd - sum(run.spec.earlier_tries.values())
 
 
 def _restore_point(stored: artifacts.StoredPoint | None, state: RunState) -> RestorePoint | None:
@@ -110,7 +117,7 @@ def _timestamp(seconds: float) -> str:
 
 
 def _phases(run: Run, state: RunState) -> dict[str, float]:
-    attempt, result, report = run.attempt, state.result, state.result or state.heartbeat
+    attempt, result, report = state.lease.attempt, state.result, state.result or state.heartbeat
     if attempt and attempt.failure:
         return dict.fromkeys(("boot", "run", "save", "hold"), 0)
     began = attempt.created_at if attempt else run.spec.created_at
@@ -140,13 +147,13 @@ def _cost(run: Run, state: RunState, phases: dict[str, float]) -> Cost:
         CostLine(item=f"earlier try {name}", seconds=0, usd_per_hour=0, usd=usd)
         for name, usd in run.spec.earlier_tries.items()
     ]
-    now, attempt = time.time(), run.attempt
-    for failed in run.hosts.attempts:
+    now, attempt = time.time(), state.lease.attempt
+    for failed in state.lease.attempts:
         if failed.failure and failed.host_id:
             lines.append(line("failed boot", (failed.ended_at or now) - failed.created_at, failed.offer.usd_per_hour))
     rate = attempt.offer.usd_per_hour if attempt else 0
     lines += [line(phase, seconds, rate) for phase, seconds in phases.items()]
-    if attempt and run.rented and not attempt.failure:
+    if attempt and run.traits.rents and not attempt.failure:
         stopped, ended = attempt.created_at + sum(phases.values()), attempt.ended_at or now
         if attempt.parked_at:
             woken = attempt.woken_at if attempt.woken_at and state.status != "held" else ended
@@ -154,17 +161,17 @@ def _cost(run: Run, state: RunState, phases: dict[str, float]) -> Cost:
             lines += [line("recovery", ended - woken, rate)] if ended > woken else []
         elif ended - stopped > 1:
             lines.append(line("teardown", ended - stopped, rate))
-    billed = [attempt.billed_usd for attempt in run.hosts.attempts if attempt.host_id]
+    billed = [attempt.billed_usd for attempt in state.lease.attempts if attempt.host_id]
     provider_usd = sum(filter(None, billed)) if billed and None not in billed else None
     return Cost(total_usd=round(sum(entry.usd for entry in lines), 6), lines=lines, provider_usd=provider_usd)
 
 
-def ask_for_bill(run: Run) -> None:
+def ask_for_bill(run: Run, state: RunState) -> None:
     """Providers take up to an hour to have a figure, so it is asked for anew each time."""
-    if not run.rented or run.hosts.teardown != "confirmed":
+    if not run.traits.rents or state.lease.teardown != "confirmed":
         return
-    for attempt in run.hosts.attempts:
-        with suppress(FacejobError, KeyError):
+    for attempt in state.lease.attempts:
+        with suppress(FacejobError):
             if host_id := attempt.host_id:
                 provider = run.client.provider(attempt.offer.provider)
                 attempt.billed_usd = within(5, "", lambda: provider.billed(host_id, attempt.created_at))  # noqa: B023

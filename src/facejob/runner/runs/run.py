@@ -1,6 +1,5 @@
 """One run, as a client sees it: its stores, its host, and what they say together."""
 
-import time
 from collections.abc import Callable
 from concurrent.futures import as_completed
 from contextlib import suppress
@@ -9,8 +8,9 @@ from typing import TypeVar
 from facejob.base.errors import CorruptError, FacejobError
 from facejob.base.threads import in_background
 from facejob.providers.protocol import Host, Provider
-from facejob.providers.registry import KEYS, key_of
-from facejob.records.hosts import Attempt, Hosts
+from facejob.providers.registry import key_of, traits_of
+from facejob.providers.traits import Traits
+from facejob.records.hosts import Hosts, Lease
 from facejob.records.progress import Heartbeat, Result
 from facejob.records.spec import RunControl, Spec
 from facejob.runner.client import Client, within
@@ -23,40 +23,41 @@ T = TypeVar("T")
 
 
 class Run:
-    def __init__(self, client: Client, entry: LedgerEntry, *, ours: bool) -> None:
+    def __init__(self, client: Client, entry: LedgerEntry, lease: Lease, *, ours: bool) -> None:
         """`ours` says that the entry comes from this machine's ledger, and not from a store."""
-        self.client, self.entry, self.ours = client, entry, ours
+        self.client, self.entry, self.lease, self.ours = client, entry, lease, ours
         self.spec: Spec = entry.spec
         self.id = entry.spec.run_id
         self.answer_seconds = 10.0
         """Seconds that a question waits for a store."""
 
-    @property
-    def hosts(self) -> Hosts:
-        return self.entry.hosts
+    @classmethod
+    def from_ledger(cls, client: Client, entry: LedgerEntry) -> "Run":
+        return cls(client, entry, client.ledger.lease_of(entry), ours=True)
 
-    @property
-    def attempt(self) -> Attempt | None:
-        return self.hosts.attempts[-1] if self.hosts.attempts else None
+    @classmethod
+    def from_store(cls, client: Client, spec: Spec, hosts: Hosts) -> "Run":
+        entry = LedgerEntry.model_validate({"spec": spec, "hosts": hosts})
+        return cls(client, entry, hosts.lease_of(spec.run_id), ours=False)
 
     @property
     def provider_name(self) -> str:
-        return self.attempt.offer.provider if self.attempt else self.spec.provider
+        return self.lease.attempt.offer.provider if self.lease.attempt else self.spec.provider
 
     @property
-    def rented(self) -> bool:
-        return self.provider_name in KEYS
+    def traits(self) -> Traits:
+        return traits_of(self.provider_name)
 
     @property
     def provider(self) -> Provider | None:
         """A store's word never sends us to a machine: only to a provider that the user has set up."""
-        reachable = key_of(self.provider_name) if self.rented else self.ours
+        reachable = key_of(self.provider_name) if self.traits.rents else self.ours
         return self.client.provider(self.provider_name) if reachable else None
 
     @property
     def host_files(self) -> Records | None:
-        provider = self.provider if self.ours and not self.rented else None
-        store = provider.host_files(self.id) if provider else None
+        provider = self.provider if self.ours and not self.traits.rents else None
+        store = provider.host_files(self.lease.lease_id) if provider else None
         return Records(store) if store else None
 
     def records(self, url: str) -> Records:
@@ -70,7 +71,7 @@ class Run:
     @property
     def store_urls(self) -> list[str]:
         """Every store that may have the run's files, the earliest first."""
-        urls = [self.spec.store, self.spec.fallback_store, *self.hosts.recovered_to]
+        urls = [self.spec.store, self.spec.fallback_store, *self.entry.recovered_to]
         own = [normalize_url(url) for url in urls if url]
         return list(dict.fromkeys([*filter(None, [self.entry.staging_store]), *own]))
 
@@ -114,26 +115,33 @@ class Run:
     def find_host(self) -> Host | None:
         provider = self.provider
         assert provider
-        return provider.find(self.id, self.attempt.host_id if self.attempt else None)
+        attempt = self.lease.attempt
+        return provider.find(self.lease.lease_id, attempt.host_id if attempt else None)
 
     def reload(self) -> None:
         """Another command may have moved the run on."""
         if self.ours:
             self.entry = self.client.ledger.read(self.id) or self.entry
-        else:
-            with suppress(FacejobError):
-                self.entry.hosts = within(self.answer_seconds, "", lambda: self.primary.read(Hosts)) or self.hosts
+            self.lease = self.client.ledger.lease_of(self.entry)
+            return
+        with suppress(FacejobError):
+            if hosts := within(self.answer_seconds, "", lambda: self.primary.read(Hosts)):
+                stored = Run.from_store(self.client, self.spec, hosts)
+                self.entry, self.lease = stored.entry, stored.lease
 
     def save(self, *, share: bool = True, only_in: Records | None = None) -> None:
         """The ledger must take it. The stores' copies are for other machines, and are best effort."""
         if self.ours:
-            self.client.ledger.save(self.entry)
-        if share and only_in:
+            self.client.ledger.save(self.entry, self.lease)
+        if not share:
+            return
+        hosts = Hosts(**dict(self.lease), none_found=self.entry.none_found, recovered_to=self.entry.recovered_to)
+        if only_in:
             with suppress(ServiceError):
-                within(3, "", lambda: only_in.write(self.hosts))
-        elif share:
+                within(3, "", lambda: only_in.write(hosts))
+        else:
             before, self.answer_seconds = self.answer_seconds, 3
-            self.ask_stores(lambda records: records.write(self.hosts))
+            self.ask_stores(lambda records: records.write(hosts))
             self.answer_seconds = before
 
     def control(self, **changes: object) -> None:
@@ -141,12 +149,3 @@ class Run:
         host_files = self.host_files
         records = host_files if host_files and self.find_host() else self.primary
         records.write((records.read(RunControl) or RunControl()).model_copy(update=changes))
-
-    def mark_gone(self, ended_at: float | None = None) -> None:
-        """The provider has said that the host no longer exists."""
-        self.hosts.teardown, self.hosts.confirmed_at = "confirmed", time.time()
-        if self.attempt and not self.attempt.ended_at:
-            self.attempt.ended_at = ended_at or time.time()
-        with suppress(ServiceError):
-            if provider := self.provider:
-                provider.forget(self.id)

@@ -1,9 +1,9 @@
 """Where a run stands."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from facejob.providers.protocol import Host
-from facejob.records.hosts import Teardown
+from facejob.records.hosts import Lease, Teardown
 from facejob.records.progress import LIVE, Heartbeat, Result, Status
 from facejob.store.layout import Records
 
@@ -13,6 +13,8 @@ class RunState:
     status: Status
     reason: str = ""
     teardown: Teardown = "pending"
+    lease: Lease = field(default_factory=Lease)
+    """With what was just seen, which the ledger may not have yet."""
     heartbeat: Heartbeat | None = None
     host: Host | None = None
     result: Result | None = None
@@ -20,7 +22,14 @@ class RunState:
     """The store that has the result."""
     trouble: str | None = None
     """What could not be asked."""
+    to_do: str | None = None
+    """What is waiting for a command that acts."""
 
     @property
     def is_live(self) -> bool:
         return self.status in LIVE
+
+    @property
+    def lost_its_host(self) -> bool:
+        interrupted = bool(self.result and self.result.interrupted)
+        return self.teardown == "confirmed" and (self.status == "lost" or interrupted)

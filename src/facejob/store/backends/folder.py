@@ -16,10 +16,14 @@ _TRANSIENT = {errno.ENOSPC, errno.EDQUOT, errno.EIO, errno.ESTALE, errno.ENOENT}
 
 class FolderStore(Store):
     pace = 0.25
+    root: Path
 
-    def __init__(self, root: Path | str, *, durable: bool = True) -> None:
+    def __init__(self, root: Path | str, credentials: None = None, *, durable: bool = True) -> None:
         super().__init__(str(root))
         self.root, self._durable = Path(root), durable
+
+    def verification(self) -> str:
+        return "written, synced and read back"
 
     def _write(self, key: str, source: Source) -> bool:
         target = self.root / key

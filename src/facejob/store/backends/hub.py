@@ -1,7 +1,7 @@
 """A store in a private Hugging Face bucket. The Hub keeps no SHA-256, so every write is read back."""
 
 import re
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import TypeVar
 from urllib.parse import quote
@@ -11,9 +11,11 @@ from huggingface_hub.utils import build_hf_headers  # type: ignore[attr-defined]
 
 from facejob.base.errors import FacejobError
 from facejob.base.secrets import find_secret
+from facejob.base.settings import Settings
 from facejob.records.launch import Credentials
-from facejob.store.backends.hub_client import hub_api, translating
+from facejob.store.backends.hub_client import hub_api, hub_credentials, translating
 from facejob.store.protocol import BLOCK, Listed, NotFound, Source, Store
+from facejob.store.registry import HOST_HF_TOKEN
 from facejob.store.retry import ServiceError
 
 T = TypeVar("T")
@@ -37,6 +39,19 @@ class HubStore(Store):
                 return call()
 
         return self.retry_budget.call(attempt)
+
+    def own_credentials(self) -> Credentials | None:
+        return hub_credentials(trusted=True)
+
+    def host_credentials(
+        self, settings: Settings, *, writes: str | None, reads: Sequence[str], seconds: float
+    ) -> Credentials:
+        if credentials := hub_credentials(trusted=False):
+            return credentials
+        raise FacejobError(
+            f"a rented host needs its own token for {self.url}. Make a fine-grained token that may write "
+            f"only that bucket, and set it as {HOST_HF_TOKEN}. Your publishing token is never sent."
+        )
 
     def probe(self, prefix: str) -> None:
         try:

@@ -4,10 +4,13 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from huggingface_hub import HfApi
+from huggingface_hub import HfApi, get_token
 from huggingface_hub.utils import disable_progress_bars, httpx, logging  # type: ignore[attr-defined]
 
+from facejob.base.secrets import find_secret
+from facejob.records.launch import Credentials
 from facejob.store.protocol import NotFound
+from facejob.store.registry import HOST_HF_TOKEN
 from facejob.store.retry import ServiceError, TransientError
 
 
@@ -36,3 +39,13 @@ def translating(what: str) -> Iterator[None]:
             raise TransientError(message, int(wait[1]) if wait else 0) from None
         advice = " Check that the token has this right." if status in (401, 403) else ""
         raise ServiceError(message + advice) from None
+
+
+def hub_credentials(*, trusted: bool) -> Credentials | None:
+    """A host that is not `trusted` gets only the token that was made for hosts."""
+    token = find_secret(HOST_HF_TOKEN) or (trusted and own_token())
+    return Credentials(secret=token) if token else None
+
+
+def own_token() -> str | None:
+    return find_secret("HF_TOKEN") or get_token()

@@ -11,8 +11,10 @@ from itertools import islice
 from typing import Any
 
 from facejob.base.parallel import in_order
+from facejob.base.settings import Settings
 from facejob.base.units import GIB, MIB
 from facejob.records.launch import Credentials
+from facejob.store.backends import s3_credentials
 from facejob.store.backends.s3_client import Refused, S3Address, connect, translating
 from facejob.store.protocol import BLOCK, Listed, NotFound, Source, Store
 from facejob.store.retry import ServiceError, TransientError
@@ -39,6 +41,20 @@ class S3Store(Store):
 
     def _retried(self, operation: str, key: str | None = None, **arguments: Any) -> Any:
         return self.retry_budget.call(lambda: self.request(operation, key, **arguments))
+
+    def verification(self) -> str:
+        return "it enforces checksums" if self.checksums else super().verification()
+
+    def portable_url(self) -> str:
+        return s3_credentials.portable_url(self)
+
+    def own_credentials(self) -> Credentials:
+        return s3_credentials.own_credentials(self)
+
+    def host_credentials(
+        self, settings: Settings, *, writes: str | None, reads: Sequence[str], seconds: float
+    ) -> Credentials:
+        return s3_credentials.host_credentials(self, settings, writes=writes, reads=reads, seconds=seconds)
 
     def probe(self, prefix: str) -> None:
         key, data = f"{prefix}probe-{secrets.token_hex(4)}", secrets.token_bytes(64)

@@ -1,4 +1,4 @@
-"""Store credentials for a host: confined to its run and short-lived, or else named for the purpose."""
+"""S3 credentials for a host: confined to its run and short-lived, or else named for the purpose."""
 
 import json
 import math
@@ -14,29 +14,21 @@ from facejob.base.secrets import find_secret
 from facejob.base.settings import Settings
 from facejob.base.units import duration
 from facejob.records.launch import Credentials
+from facejob.store.backends.s3_client import connect, translating
 from facejob.store.layout import CLIENT_ONLY
-from facejob.store.protocol import Store
 from facejob.store.retry import ServiceError
 
 if TYPE_CHECKING:
     from facejob.store.backends.s3 import S3Store
 
 HOST_KEY_ID, HOST_SECRET = "FACEJOB_HOST_ACCESS_KEY_ID", "FACEJOB_HOST_SECRET_ACCESS_KEY"
-HOST_HF_TOKEN = "FACEJOB_HOST_HF_TOKEN"
 _LONGEST_POLICY = 2048
 _LONGEST_ROLE_SESSION = 12 * 3600
 
 
-def own_credentials(store: Store) -> Credentials | None:
-    """The user's own, for a host that is the user's own."""
-    if store.url.startswith("hf://"):
-        return hub_credentials(trusted=True)
-    if not store.url.startswith("s3://"):
-        return None
-    from facejob.store.backends.s3_client import translating
-
+def own_credentials(store: "S3Store") -> Credentials:
     with translating(store.url, None):
-        found = _s3(store).session.get_credentials()
+        found = store.session.get_credentials()
         if found is None:
             raise ServiceError(f"there are no credentials for {store.url}. Set AWS_PROFILE, or the AWS keys.")
         frozen, expiry = found.get_frozen_credentials(), getattr(found, "_expiry_time", None)
@@ -48,40 +40,23 @@ def own_credentials(store: Store) -> Credentials | None:
     )
 
 
-def hub_credentials(*, trusted: bool) -> Credentials | None:
-    from huggingface_hub import get_token
-
-    token = find_secret(HOST_HF_TOKEN) or (trusted and (find_secret("HF_TOKEN") or get_token()))
-    return Credentials(secret=token) if token else None
-
-
-def portable_url(store: Store) -> str:
-    """The URL with what this machine's AWS settings added to it, since a host doesn't have them."""
-    if not store.url.startswith("s3://"):
-        return store.url
-    meta = _s3(store).client.meta
+def portable_url(store: "S3Store") -> str:
+    meta = store.client.meta
     endpoint = None if _is_aws(meta.endpoint_url) else meta.endpoint_url
     region = None if meta.region_name == "aws-global" else meta.region_name
-    return str(replace(_s3(store).address, endpoint=endpoint, region=region, profile=None))
+    return str(replace(store.address, endpoint=endpoint, region=region, profile=None))
 
 
 def host_credentials(
-    store: Store, settings: Settings, *, writes: str | None, reads: Sequence[str], seconds: float
+    store: "S3Store", settings: Settings, *, writes: str | None, reads: Sequence[str], seconds: float
 ) -> Credentials:
-    """For a stranger's host. They last at least `seconds`, and twice that where the store allows."""
-    if store.url.startswith("hf://"):
-        if credentials := hub_credentials(trusted=False):
-            return credentials
-        raise FacejobError(
-            f"a rented host needs its own token for {store.url}. Make a fine-grained token that may write "
-            f"only that bucket, and set it as {HOST_HF_TOKEN}. Your publishing token is never sent."
-        )
+    """They last at least `seconds`, and twice that where the store allows."""
     key_id, secret = find_secret(HOST_KEY_ID), find_secret(HOST_SECRET)
     wanted = (max(math.ceil(seconds), 900), max(min(math.ceil(2 * seconds), _LONGEST_ROLE_SESSION), 3600))
     failure = None
     for lifetime in sorted({wanted[0], max(wanted)}, reverse=True):
         try:
-            credentials = _scoped(_s3(store), settings, writes, reads, lifetime)
+            credentials = _scoped(store, settings, writes, reads, lifetime)
             if (credentials.expires_at or 0) < time.time() + seconds - 60:
                 raise ServiceError(f"they last only {duration((credentials.expires_at or 0) - time.time())}.")
             return credentials
@@ -99,8 +74,6 @@ def host_credentials(
 def _scoped(
     store: "S3Store", settings: Settings, writes: str | None, reads: Sequence[str], lifetime: int
 ) -> Credentials:
-    from facejob.store.backends.s3_client import connect, translating
-
     endpoint = store.client.meta.endpoint_url
     if account := re.fullmatch(r"https://(\w+)\.(?:\w+\.)?r2\.cloudflarestorage\.com/?", endpoint):
         return _from_r2(store, settings, account[1], writes, reads, lifetime)
@@ -166,7 +139,7 @@ def _from_r2(
     from facejob.store.http import JsonApi
 
     token, parent = find_secret("CLOUDFLARE_API_TOKEN"), own_credentials(store)
-    if not token or not parent:
+    if not token:
         raise ServiceError("R2 makes them only with CLOUDFLARE_API_TOKEN, which is not set.")
     request = {
         "bucket": store.address.bucket,
@@ -187,10 +160,3 @@ def _from_r2(
 
 def _is_aws(endpoint: str) -> bool:
     return re.search(r"//s3[.a-z0-9-]*\.amazonaws\.com(\.cn)?/?$", endpoint) is not None
-
-
-def _s3(store: Store) -> "S3Store":
-    from facejob.store.backends.s3 import S3Store
-
-    assert isinstance(store, S3Store)
-    return store

@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
 
 from facejob.base.errors import FacejobError
@@ -67,10 +67,10 @@ class SshHost:
 class SshStore(Store):
     pace = 0.5
 
-    def __init__(self, url: str) -> None:
+    def __init__(self, url: str, credentials: None = None) -> None:
         super().__init__(url)
         self.host = SshHost(url)
-        self.root = url.removeprefix(self.host.url)
+        self.root = PurePosixPath(url.removeprefix(self.host.url))
 
     def _output(self, script: str, *arguments: str, stdin: bytes = b"") -> bytes:
         return self.retry_budget.call(lambda: b"".join(self.host.run(script, *arguments, stdin=[stdin])))

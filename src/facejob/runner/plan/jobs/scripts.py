@@ -14,8 +14,8 @@ from facejob.base.errors import FacejobError
 from facejob.base.text import nearest
 from facejob.images.dependencies import find_dependencies, from_lines
 from facejob.images.selection import Selection, select_code
-from facejob.runner.plan.job import Job, LocalInputs, Variant
-from facejob.runner.plan.project import ProjectJob
+from facejob.runner.plan.jobs.job import Job, LocalInputs, Variant
+from facejob.runner.plan.jobs.project import ProjectJob
 from facejob.runner.plan.request import RunRequest
 
 _CALLER = ".facejob/call_function.py"

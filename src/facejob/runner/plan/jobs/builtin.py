@@ -16,8 +16,8 @@ from facejob.images.selection import Selection
 from facejob.jobs import builtin_job
 from facejob.jobs.definition import BuiltinJob, JobError
 from facejob.records.spec import Environment
-from facejob.runner.plan.job import Job, LocalInputs, Variant
-from facejob.runner.plan.project import ProjectJob
+from facejob.runner.plan.jobs.job import Job, LocalInputs, Variant
+from facejob.runner.plan.jobs.project import ProjectJob
 from facejob.runner.plan.request import RunRequest
 
 

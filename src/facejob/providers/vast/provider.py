@@ -4,8 +4,8 @@ import json
 import time
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
 
+from facejob.base.settings import Settings
 from facejob.providers.gpus import family_of
 from facejob.providers.host_folder import CONTAINER_FOLDER
 from facejob.providers.protocol import (
@@ -17,11 +17,13 @@ from facejob.providers.protocol import (
     NoCapacity,
     Provider,
     host_name,
-    run_id_in,
+    lease_id_in,
 )
+from facejob.providers.registry import required_key
+from facejob.providers.vast import replies
 from facejob.records.hosts import Offer
 from facejob.records.launch import Call, ReleaseCalls
-from facejob.store.http import JsonApi, Rejected
+from facejob.store.http import JsonApi, Rejected, read_reply
 from facejob.store.protocol import NotFound
 from facejob.store.retry import ServiceError
 
@@ -32,13 +34,12 @@ _WAKE_SECONDS = 600
 
 
 class VastProvider(Provider):
-    name = "vast"
-    rented = True
     pace = 5
 
-    def __init__(self, url: str, key: str) -> None:
-        self._url = f"{url.rstrip('/').removesuffix('/api')}/api"
-        self._api = JsonApi("Vast.ai", self._url, key)
+    def __init__(self, name: str, settings: Settings) -> None:
+        super().__init__(name, settings)
+        self._url = f"{settings.vast_url.rstrip('/').removesuffix('/api')}/api"
+        self._api = JsonApi("Vast.ai", self._url, required_key(name))
 
     def offers(self, need: Need) -> list[Offer]:
         disk = need.disk_gb + _IMAGE_DISK_GB
@@ -61,16 +62,16 @@ class VastProvider(Provider):
         return [
             Offer(
                 provider=self.name,
-                id=str(ask["id"]),
-                gpu=family_of(ask["gpu_name"]),
-                gpu_count=ask["num_gpus"],
-                gpu_memory_gb=round(ask["gpu_ram"] / 1024),
-                usd_per_hour=ask["dph_total"],
-                parked_usd_per_day=ask["storage_cost"] * disk / 30,
-                usd_per_gb_moved=max(ask["inet_up_cost"], ask["inet_down_cost"]),
-                boot_seconds=90 + _IMAGE_GB * 8000 / max(ask["inet_down"], 1),
+                id=str(ask.id),
+                gpu=family_of(ask.gpu_name),
+                gpu_count=ask.num_gpus,
+                gpu_memory_gb=round(ask.gpu_ram / 1024),
+                usd_per_hour=ask.dph_total,
+                parked_usd_per_day=ask.storage_cost * disk / 30,
+                usd_per_gb_moved=max(ask.inet_up_cost, ask.inet_down_cost),
+                boot_seconds=90 + _IMAGE_GB * 8000 / max(ask.inet_down, 1),
             )
-            for ask in self._api.call("POST", "/v0/bundles/", search)["offers"]
+            for ask in self._api.ask(replies.Asks, "POST", "/v0/bundles/", search).offers
         ]
 
     def release_calls(self) -> ReleaseCalls:
@@ -83,7 +84,7 @@ class VastProvider(Provider):
             label_url=instance,
         )
 
-    def folder(self, run_id: str) -> str:
+    def folder(self, lease_id: str) -> str:
         return CONTAINER_FOLDER
 
     def create(self, request: HostRequest) -> str:
@@ -92,7 +93,7 @@ class VastProvider(Provider):
             raise ServiceError("the run's parameters and secrets are more than Vast.ai can pass to a host.")
         instance = {
             "client_id": "me",
-            "label": host_name(spec.run_id),
+            "label": host_name(request.lease_id),
             "image": request.image,
             "disk": (spec.disk_gb or 0) + _IMAGE_DISK_GB,
             "env": env,
@@ -104,45 +105,46 @@ class VastProvider(Provider):
         if login := request.login:
             instance["image_login"] = f"-u {login.user} -p {login.token} {login.server}"
         try:
-            reply = self._api.call_once("PUT", f"/v0/asks/{int(request.offer.id)}/", instance)
+            said = self._api.call_once("PUT", f"/v0/asks/{int(request.offer.id)}/", instance)
         except NotFound as error:
             raise NoCapacity(str(error)) from None
         except Rejected as error:
             ours_to_fix = error.status in (401, 402, 403) or "credit" in str(error.body)
             raise (error if ours_to_fix else NoCapacity(str(error))) from None
-        if not reply.get("success"):
-            if reply.get("new_contract"):  # It exists all the same.
-                self.destroy(Host(str(reply["new_contract"]), spec.run_id, "failed"))
-            raise NoCapacity(f"Vast.ai could not start the instance: {reply.get('msg', 'no reason given')}.")
-        return str(reply["new_contract"])
+        reply = read_reply(replies.Outcome, said, self._api.name)
+        if not reply.success or not reply.new_contract:
+            if reply.new_contract:  # It exists all the same.
+                self.destroy(Host(str(reply.new_contract), request.lease_id, "failed"))
+            raise NoCapacity(f"Vast.ai could not start the instance: {reply.msg or 'no reason given'}.")
+        return str(reply.new_contract)
 
-    def _instances(self) -> Iterator[dict[str, Any]]:
+    def _instances(self) -> Iterator[replies.Instance]:
         query: dict[str, str] = {}
         while True:
-            page = self._api.call("GET", "/v1/instances/", **query)
-            yield from page["instances"]
-            if not page.get("next_token"):
+            page = self._api.ask(replies.Instances, "GET", "/v1/instances/", **query)
+            yield from page.instances
+            if not page.next_token:
                 return
-            query = {"after_token": page["next_token"]}
+            query = {"after_token": page.next_token}
 
-    def _instance(self, host_id: str) -> dict[str, Any]:
+    def _instance(self, host_id: str) -> replies.Instance:
         with suppress(NotFound):
-            return self._api.call("GET", _path(host_id))["instances"] or {}
-        return {}
+            return self._api.ask(replies.OneInstance, "GET", _path(host_id)).instances or replies.Instance()
+        return replies.Instance()
 
     def hosts(self) -> list[Host]:
         return [host for instance in self._instances() if (host := _host(instance))]
 
-    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+    def find(self, lease_id: str, host_id: str | None = None) -> Host | None:
         host = _host(self._instance(host_id)) if host_id and host_id.isdigit() else None
-        return host if host and host.run_id == run_id else super().find(run_id)
+        return host if host and host.lease_id == lease_id else super().find(lease_id)
 
     def park(self, host: Host) -> None:
         self._change(host, state="stopped")
 
     def wake(self, host: Host, request: HostRequest) -> None:
         """An instance's environment is fixed, so the new launch goes through its label, a piece at a time."""
-        name = host_name(host.run_id)
+        name = host_name(host.lease_id)
         # The host has its agent already.
         text = request.launch.model_copy(update={"bootstrap": None}).encode() + LAST_PIECE
         try:
@@ -151,7 +153,7 @@ class VastProvider(Provider):
                 if number == 0:
                     self._change(host, state="running")
                 deadline = time.monotonic() + _WAKE_SECONDS
-                while self._instance(host.id).get("label", name) != name:
+                while self._instance(host.id).label not in (name, None):
                     if time.monotonic() > deadline:
                         raise ServiceError("the instance did not start: its GPU may be taken. Try again later.")
                     time.sleep(2)
@@ -161,10 +163,10 @@ class VastProvider(Provider):
             raise
 
     def _change(self, host: Host, **change: str) -> None:
-        reply = self._api.call("PUT", _path(host.id), change)
+        reply = self._api.ask(replies.Outcome, "PUT", _path(host.id), change)
         # A start that has to wait for the GPU is reported as a failure, and goes ahead later.
-        if not reply.get("success") and change.get("state") != "running":
-            raise ServiceError(f"Vast.ai did not change instance {host.id}: {reply.get('msg')}.")
+        if not reply.success and change.get("state") != "running":
+            raise ServiceError(f"Vast.ai did not change instance {host.id}: {reply.msg}.")
 
     def destroy(self, host: Host) -> None:
         with suppress(NotFound):
@@ -172,8 +174,8 @@ class VastProvider(Provider):
 
     def billed(self, host_id: str, since: float) -> float | None:
         days = {"day": {"gte": int(since) - 86400, "lte": int(time.time()) + 86400}}
-        charges = self._api.call("GET", "/v0/charges/", select_filters=json.dumps(days), limit=500)["results"]
-        amounts = [charge["amount"] for charge in charges if charge.get("source") == f"instance-{host_id}"]
+        charges = self._api.ask(replies.Charges, "GET", "/v0/charges/", select_filters=json.dumps(days), limit=500)
+        amounts = [charge.amount for charge in charges.results if charge.source == f"instance-{host_id}"]
         return sum(amounts) if amounts else None
 
 
@@ -181,13 +183,13 @@ def _path(host_id: str) -> str:
     return f"/v0/instances/{int(host_id)}/"
 
 
-def _host(instance: dict[str, Any]) -> Host | None:
-    if not (run_id := run_id_in(instance.get("label"))):
+def _host(instance: replies.Instance) -> Host | None:
+    if not (lease_id := lease_id_in(instance.label)):
         return None
-    actual, message = instance.get("actual_status"), (instance.get("status_msg") or "").strip()
+    actual, message = instance.actual_status, (instance.status_msg or "").strip()
     state: HostState = "running" if actual == "running" else "booting"
-    if instance.get("intended_status") == "stopped" and actual != "running":
+    if instance.intended_status == "stopped" and actual != "running":
         state = "held"
     elif actual in ("exited", "unknown", "offline") or (actual != "running" and "OCI runtime" in message):
         state = "failed"
-    return Host(str(instance["id"]), run_id, state, f"Vast.ai says {actual or 'scheduling'} {message}"[:300].strip())
+    return Host(str(instance.id), lease_id, state, f"Vast.ai says {actual or 'scheduling'} {message}"[:300].strip())

@@ -7,6 +7,7 @@ from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
+from facejob.base.settings import Settings
 from facejob.providers.gpus import family_of
 from facejob.providers.host_folder import CONTAINER_FOLDER
 from facejob.providers.protocol import (
@@ -17,11 +18,13 @@ from facejob.providers.protocol import (
     NoCapacity,
     Provider,
     host_name,
-    run_id_in,
+    lease_id_in,
 )
+from facejob.providers.registry import required_key
+from facejob.providers.runpod import replies
 from facejob.records.hosts import Offer
 from facejob.records.launch import Call, ReleaseCalls
-from facejob.store.http import JsonApi, Rejected
+from facejob.store.http import JsonApi, Rejected, read_reply
 from facejob.store.protocol import NotFound
 from facejob.store.retry import TransientError
 
@@ -31,13 +34,12 @@ _STATES: dict[str, HostState] = {"RUNNING": "running", "EXITED": "held", "ERROR"
 
 
 class RunPodProvider(Provider):
-    name = "runpod"
-    rented = True
     pace = 5
 
-    def __init__(self, url: str, key: str) -> None:
-        self._url = url.rstrip("/").removesuffix("/v2")
-        self._api = JsonApi("RunPod", f"{self._url}/v2", key)
+    def __init__(self, name: str, settings: Settings) -> None:
+        super().__init__(name, settings)
+        self._url = settings.runpod_url.rstrip("/").removesuffix("/v2")
+        self._api = JsonApi("RunPod", f"{self._url}/v2", required_key(name))
 
     def offers(self, need: Need) -> list[Offer]:
         query = {"include": "AVAILABILITY", "product": "POD", "cloud": "SECURE", "minCudaVersion": need.cuda}
@@ -45,19 +47,16 @@ class RunPodProvider(Provider):
         return [
             Offer(
                 provider=self.name,
-                id=gpu["id"],
-                gpu=family_of(gpu["id"]),
+                id=gpu.id,
+                gpu=family_of(gpu.id),
                 gpu_count=need.gpu.count,
-                gpu_memory_gb=gpu["memory"],
-                usd_per_hour=gpu["price"]["secure"] * need.gpu.count + disk_per_hour,
+                gpu_memory_gb=gpu.memory,
+                usd_per_hour=gpu.price.secure * need.gpu.count + disk_per_hour,
                 parked_usd_per_day=need.disk_gb * _STOPPED_USD_PER_GB_MONTH / 30,
                 boot_seconds=120,
             )
-            for gpu in self._api.call("GET", "/catalog/gpus", count=need.gpu.count, **query)["gpus"]
-            if gpu.get("secure", True)
-            and gpu["price"]["secure"]
-            and gpu.get("manufacturer", "NVIDIA") == "NVIDIA"
-            and gpu.get("availability") != "NONE"
+            for gpu in self._api.ask(replies.Catalog, "GET", "/catalog/gpus", count=need.gpu.count, **query).gpus
+            if gpu.secure and gpu.price.secure and gpu.manufacturer == "NVIDIA" and gpu.availability != "NONE"
         ]
 
     def release_calls(self) -> ReleaseCalls:
@@ -80,13 +79,13 @@ class RunPodProvider(Provider):
             park=routes("stop", 'mutation { podStop(input: {podId: "HOST_ID"}) { id } }'),
         )
 
-    def folder(self, run_id: str) -> str:
+    def folder(self, lease_id: str) -> str:
         return f"{CONTAINER_FOLDER}/run"
 
     def create(self, request: HostRequest) -> str:
         spec, offer = request.launch.spec, request.offer
         pod: dict[str, Any] = {
-            "name": host_name(spec.run_id),
+            "name": host_name(request.lease_id),
             "image": request.image,
             "entrypoint": request.command[:1],
             "cmd": request.command[1:],
@@ -98,34 +97,38 @@ class RunPodProvider(Provider):
             "mounts": {"persistent": {"size": max(10, spec.disk_gb or 0), "path": CONTAINER_FOLDER}},
         }
         if login := request.login:
-            self.forget(spec.run_id)
-            entry = {"name": host_name(spec.run_id), "username": login.user, "password": login.token}
-            pod["registry"] = self._api.call("POST", "/registries", entry)["id"]
+            self.forget(request.lease_id)
+            entry = {"name": host_name(request.lease_id), "username": login.user, "password": login.token}
+            pod["registry"] = self._api.ask(replies.RegistryEntry, "POST", "/registries", entry).id
         try:
-            created = self._api.call_once("POST", "/pods", pod)
+            created = read_reply(replies.Created, self._api.call_once("POST", "/pods", pod), self._api.name)
         except Rejected as error:
             raise (NoCapacity(str(error)) if error.status in (400, 403) else error) from None
-        if (created.get("cost") or 0) > offer.usd_per_hour * 1.01:
-            raise NoCapacity(f"RunPod now asks ${created['cost']} an hour, which is above the quote.")
-        return str(created["id"])
+        if (created.cost or 0) > offer.usd_per_hour * 1.01:
+            raise NoCapacity(f"RunPod now asks ${created.cost} an hour, which is above the quote.")
+        return created.id
 
-    def _pods(self) -> Iterator[dict[str, Any]]:
+    def _pods(self) -> Iterator[replies.Pod]:
         query: dict[str, str] = {}
         while True:
-            page = self._api.call("GET", "/pods", **query)
-            yield from page["pods"]
-            if not (page.get("pagination") or {}).get("hasNextPage"):
+            page = self._api.ask(replies.Pods, "GET", "/pods", **query)
+            yield from page.pods
+            if not (page.pagination and page.pagination.has_next_page):
                 return
-            query = {"cursor": page["pagination"]["nextCursor"]}
+            query = {"cursor": page.pagination.next_cursor or ""}
 
     def hosts(self) -> list[Host]:
         return [host for pod in self._pods() if (host := _host(pod))]
 
-    def find(self, run_id: str, host_id: str | None = None) -> Host | None:
+    def find(self, lease_id: str, host_id: str | None = None) -> Host | None:
         with suppress(NotFound):
-            if host_id and (host := _host(self._api.call("GET", _path(host_id)))) and host.run_id == run_id:
+            if (
+                host_id
+                and (host := _host(self._api.ask(replies.Pod, "GET", _path(host_id))))
+                and host.lease_id == lease_id
+            ):
                 return host
-        return super().find(run_id)
+        return super().find(lease_id)
 
     def park(self, host: Host) -> None:
         self._api.call_once("POST", f"{_path(host.id)}/action", {"action": "stop"})
@@ -141,23 +144,23 @@ class RunPodProvider(Provider):
             except (Rejected, TransientError):
                 self._api.call_once("POST", f"{_path(host.id)}/action", {"action": "terminate"})
 
-    def forget(self, run_id: str) -> None:
-        for entry in self._api.call("GET", "/registries")["registries"]:
-            if entry["name"] == host_name(run_id):
-                self._api.call("DELETE", f"/registries/{quote(entry['id'], safe='')}")
+    def forget(self, lease_id: str) -> None:
+        for entry in self._api.ask(replies.Registries, "GET", "/registries").registries:
+            if entry.name == host_name(lease_id):
+                self._api.call("DELETE", f"/registries/{quote(entry.id, safe='')}")
 
     def billed(self, host_id: str, since: float) -> float | None:
         start = datetime.fromtimestamp(int(since), UTC).isoformat()
-        records = self._api.call("GET", "/billing/pods", podId=host_id, startTime=start)["records"]
-        return sum(record["totalAmount"] for record in records) if records else None
+        records = self._api.ask(replies.Billing, "GET", "/billing/pods", podId=host_id, startTime=start).records
+        return sum(record.total_amount for record in records) if records else None
 
 
 def _path(host_id: str) -> str:
     return f"/pods/{quote(host_id, safe='')}"
 
 
-def _host(pod: dict[str, Any]) -> Host | None:
-    run_id = run_id_in(pod.get("name"))
-    if not run_id or pod["status"] == "TERMINATED":
+def _host(pod: replies.Pod) -> Host | None:
+    lease_id = lease_id_in(pod.name)
+    if not lease_id or pod.status == "TERMINATED":
         return None
-    return Host(pod["id"], run_id, _STATES.get(pod["status"], "booting"), f"RunPod says {pod['status']}")
+    return Host(pod.id, lease_id, _STATES.get(pod.status, "booting"), f"RunPod says {pod.status}")

@@ -1,9 +1,12 @@
 """Finding the restore point that a new run goes on from."""
 
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from facejob.base.errors import FacejobError
+from facejob.records.ids import next_run_id
 from facejob.records.spec import Spec
+from facejob.runner.hosts.staging_store import host_store
 from facejob.runner.plan.inputs import copy_into, ended_state
 from facejob.runner.runs import artifacts
 from facejob.runner.runs.lookup import open_run
@@ -34,6 +37,14 @@ def inheritance(store: Store, run: Run) -> Inheritance:
         prefix, origins = copy_into(store, run, point.files), set()
     changes = {"resume_prefix": prefix, "resume_origins": sorted(origins), "earlier_folders": point.folders}
     return Inheritance({"resume": run.id, **changes}, sum(stored.entry.size for stored in point.files))
+
+
+def continuing(run: Run, spec: Spec) -> Spec:
+    """The spec under the next id, going on from the run's restore point if it has one."""
+    changes: dict[str, object] = {"run_id": next_run_id(run.id)}
+    with suppress(NotFound):
+        changes |= inheritance(host_store(run.client, spec), run).spec_changes
+    return spec.model_copy(update=changes)
 
 
 def claim_inheritance(store: Store, spec: Spec) -> None:

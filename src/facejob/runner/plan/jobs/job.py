@@ -7,7 +7,7 @@ from typing import Any
 
 from facejob.images.selection import Selection
 from facejob.records.spec import Environment
-from facejob.runner.plan.project import ProjectJob
+from facejob.runner.plan.jobs.project import ProjectJob
 
 LocalInputs = Mapping[str, Path | None]
 

@@ -1,0 +1,65 @@
+"""The parts of RunPod's replies that we use."""
+
+from pydantic import ConfigDict
+from pydantic.alias_generators import to_camel
+
+from facejob.records.base import Model
+
+
+class _Reply(Model):
+    model_config = ConfigDict(alias_generator=to_camel, coerce_numbers_to_str=True)
+
+
+class Price(_Reply):
+    secure: float | None = None
+
+
+class Gpu(_Reply):
+    id: str
+    memory: float
+    price: Price
+    secure: bool = True
+    manufacturer: str = "NVIDIA"
+    availability: str | None = None
+
+
+class Catalog(_Reply):
+    gpus: list[Gpu]
+
+
+class Created(_Reply):
+    id: str
+    cost: float | None = None
+
+
+class Pod(_Reply):
+    id: str
+    name: str | None = None
+    status: str
+
+
+class Pagination(_Reply):
+    has_next_page: bool = False
+    next_cursor: str | None = None
+
+
+class Pods(_Reply):
+    pods: list[Pod]
+    pagination: Pagination | None = None
+
+
+class RegistryEntry(_Reply):
+    id: str
+    name: str = ""
+
+
+class Registries(_Reply):
+    registries: list[RegistryEntry]
+
+
+class Charge(_Reply):
+    total_amount: float
+
+
+class Billing(_Reply):
+    records: list[Charge]

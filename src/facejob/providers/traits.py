@@ -1,0 +1,37 @@
+"""What a provider is like. Code outside a provider's own module asks this, and never its name."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    rents: bool = False
+    """Its hosts cost money. Any machine that has its key can reach them."""
+    can_park: bool = True
+    """A host can stop and keep its disk."""
+    runs_in: Literal["process", "built image", "pulled image"] = "pulled image"
+    """An image is built on the provider's own engine, or pulled by a host that talks only to the store."""
+    shares_our_disk: bool = False
+    has_staging_store: bool = False
+    """A run that is bound for a folder here is first stored on the provider's machine."""
+    leaves_only_records: bool = False
+    """Once its agent has sealed the run and left, nothing runs or bills, and the job's files are gone."""
+    limits_memory: bool = False
+    restarts: int = 0
+    """How often it replaces a host that was lost, keeping the disk."""
+    has_timer: bool = False
+    """It can end a host after `HostRequest.lifetime`."""
+    takes_whole_sweep: bool = False
+    """It queues all of a sweep's cells, and goes on with no command running."""
+    private_images: Literal["may have access", "needs login", "never"] = "may have access"
+    own_registries: tuple[str, ...] = ()
+    """Endings of the servers whose private images it can always pull."""
+
+    @property
+    def uses_containers(self) -> bool:
+        return self.runs_in != "process"
+
+    @property
+    def pulls_images(self) -> bool:
+        return self.runs_in == "pulled image"

@@ -1,0 +1,112 @@
+"""Taking the steps that end a host, once it is provably no longer needed."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from facejob.base.errors import CorruptError, FacejobError
+from facejob.providers.protocol import Host
+from facejob.records.progress import Heartbeat
+from facejob.records.spec import RunControl
+from facejob.runner.hosts.staging_store import copy_from_staging
+from facejob.runner.hosts.steps import Step, next_step
+from facejob.runner.runs.run import Run
+from facejob.runner.runs.snapshot import Snapshot, snapshot_of
+from facejob.runner.runs.state import RunState
+from facejob.runner.runs.status import status_of
+from facejob.store.retry import ServiceError
+
+TEARDOWN_POLLS = 12
+
+
+def settle(run: Run) -> RunState:
+    """Take each step that is due, once, and say where the run then stands."""
+    taken = set()
+    with snapshot_of(run) as seen:
+        while (step := next_step(seen)) and step not in taken:
+            taken.add(step)
+            seen = _TAKE[step](run, seen)
+    state = status_of(seen)
+    if step is Step.DESTROY:
+        state.teardown = "pending"
+    if state.lease.attempt and run.lease.attempt:
+        run.lease.attempt.host_id = state.lease.attempt.host_id
+    return state
+
+
+def _copy_from_staging(run: Run, seen: Snapshot) -> Snapshot:
+    assert seen.result
+    try:
+        return replace(seen, records=copy_from_staging(run, seen.result), staged=False, result_is_whole=True)
+    except FacejobError as error:
+        return replace(seen, damage=str(error), store_trouble=None if isinstance(error, CorruptError) else str(error))
+
+
+def _destroy(run: Run, seen: Snapshot) -> Snapshot:
+    assert seen.host
+    try:
+        if not destroy(run, seen.host):
+            return seen
+    except FacejobError as error:
+        return replace(seen, provider_trouble=str(error))
+    now = time.time()
+    ended_at = now if seen.host.state == "running" else None
+    return replace(seen, at=now, host=None, host_is_gone=True, host_ended_at=ended_at)
+
+
+def _abandon(run: Run, seen: Snapshot) -> Snapshot:
+    lease = status_of(seen).lease
+    assert seen.host and lease.attempt
+    if not abandon(run, seen.host):
+        return seen
+    lease.attempt.failure = seen.host.detail or "it did not start in time"
+    return replace(seen, at=time.time(), lease=lease, host=None, host_is_gone=True)
+
+
+def _record(run: Run, seen: Snapshot) -> Snapshot:
+    run.lease = status_of(seen).lease
+    gone = run.lease.teardown == "confirmed"
+    if gone:
+        forget(run)
+    run.save(share=gone and (run.ours or run.traits.rents), only_in=seen.records)
+    return replace(seen, lease=run.lease)
+
+
+_TAKE: dict[Step, Callable[[Run, Snapshot], Snapshot]] = {
+    Step.COPY_FROM_STAGING: _copy_from_staging,
+    Step.DESTROY: _destroy,
+    Step.ABANDON: _abandon,
+    Step.RECORD: _record,
+}
+
+
+def abandon(run: Run, host: Host) -> bool:
+    """Destroy a host, if its job provably never started. True once it is gone.
+
+    The agent writes its heartbeat and then reads the control. We do the reverse, so one of us sees the other.
+    """
+    with suppress(FacejobError):
+        run.primary.write(RunControl(cancel=True))
+        heartbeat = run.primary.read(Heartbeat)
+        return not (heartbeat and heartbeat.job_started_at) and destroy(run, host)
+    return False
+
+
+def destroy(run: Run, host: Host) -> bool:
+    """True if the provider then says that it is gone."""
+    assert run.provider
+    run.provider.destroy(host)
+    return run.find_host() is None
+
+
+def forget(run: Run) -> None:
+    with suppress(ServiceError):
+        if provider := run.provider:
+            provider.forget(run.lease.lease_id)
+
+
+def close_lease(run: Run) -> None:
+    """The provider has said that the host no longer exists. The caller saves the run."""
+    run.lease.mark_gone(time.time())
+    forget(run)

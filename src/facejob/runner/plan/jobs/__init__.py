@@ -1,0 +1,1 @@
+"""The kinds of job: built in, a script, a function, or an entry of facejob.toml."""
