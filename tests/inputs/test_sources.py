@@ -54,18 +54,18 @@ def test_every_kind_of_input(user, s3, prefix, hub):
     assert [file["path"] for file in receipt["artifacts"]] == ["metrics.json"]
 
 
-def test_a_rented_host_gets_inputs_uploaded_once_and_read_only(user, minio, prefix, tmp_path):
+def test_a_rented_host_gets_inputs_uploaded_once_and_read_only(user, s3, prefix, tmp_path):
     for number in range(40):
         user.write(f"data/{number}", str(number))
-    minio.write(f"{prefix}-own/weights", b"s3")
+    s3.write(f"{prefix}-own/weights", b"s3")
     user.script(LIST_INPUTS)
     with RunPod(tmp_path) as cloud:
-        user.env |= cloud.env | {"FACEJOB_STORE": minio.url(prefix)}
+        user.env |= cloud.env | {"FACEJOB_STORE": s3.url(prefix)}
         run = ("run", "train.py", "--gpu", "a100", "--yes", "--input", "data=data")
-        first = user.json(*run, "--input", f"w={minio.url(f'{prefix}-own/weights')}")
-        uploaded = minio.keys(f"{prefix}/inputs/")
+        first = user.json(*run, "--input", f"w={s3.url(f'{prefix}-own/weights')}")
+        uploaded = s3.keys(f"{prefix}/inputs/")
         second = user.json(*run, "--input", "old=run:last")
-        assert len(uploaded) == 2 and minio.keys(f"{prefix}/inputs/") == uploaded
+        assert len(uploaded) == 2 and s3.keys(f"{prefix}/inputs/") == uploaded
         user.write("data/7", "changed")
         assert user.json(*run)["metrics"]["data/7"] == "changed"
     assert first["metrics"]["w"] == "s3" and first["code"]["files"] == 1 and "old/metrics.json" in second["metrics"]

@@ -10,6 +10,8 @@ from pathlib import Path
 
 import psutil
 
+from facejob.store.layout import newest_first, run_records
+from facejob.store.registry import open_store
 from tests.rigs import s3
 from tests.rigs.processes import until
 
@@ -25,6 +27,19 @@ def wait_for(name):
         time.sleep(0.02)
 def tell(name):
     write(os.path.join(os.environ["SIGNALS"], name), b"")
+def wait_until_stored(path):
+    import hashlib, pathlib
+    run = pathlib.Path(os.environ["SIGNALS"], "../home/store/runs", os.environ["FACEJOB_RUN_ID"])
+    wanted, deadline = (path, hashlib.sha256(pathlib.Path(path).read_bytes()).hexdigest()), time.monotonic() + 60
+    while True:
+        try:
+            files = json.loads(max(run.glob("manifests/0*.json")).read_bytes())["files"]
+        except (OSError, ValueError):
+            files = []
+        if any((file["path"], file["sha256"]) == wanted and file.get("since") is not None for file in files):
+            return
+        assert time.monotonic() < deadline, f"{path} came into no restore point"
+        time.sleep(0.05)
 """
 
 
@@ -61,7 +76,10 @@ class User:
         return path
 
     def script(self, text, name="train.py"):
-        """With `write`, and `wait_for` and `tell` to keep in step with the test."""
+        """With `write`, and `wait_for` and `tell` to keep in step with the test.
+
+        `wait_until_stored` keeps in step with the agent, in a local run to the default store.
+        """
         return self.write(name, PRELUDE + textwrap.dedent(text))
 
     def start(self, *arguments, **options):
@@ -95,14 +113,19 @@ class User:
         self("artifacts", "get", run, "--out", out, *options)
         return {str(path.relative_to(out)): path.read_bytes() for path in out.rglob("*") if path.is_file()}
 
+    def committed(self, condition):
+        """Wait until the newest run's file entries meet the condition.
+
+        It reads the store itself, since polling with the command would take the CPU from the agent.
+        """
+        store = open_store(self.env.get("FACEJOB_STORE") or str(self.home / "store"), None)
+        run_id = until(lambda: next(newest_first(store), None), pause=0.1).partition("-")[2]
+        records = run_records(store, run_id)
+        until(lambda: (manifest := records.latest_manifest()) and condition(manifest.files), pause=0.1)
+
     def stored(self, path, count=1):
         """Wait until the live run has committed that version of the file."""
-
-        def has_it():
-            listed = json.loads(self("artifacts", "list", "last", "--json", expect=None).stdout)
-            return isinstance(listed, list) and any(f["path"] == path and f["version"] >= count for f in listed)
-
-        until(has_it, pause=0.2)
+        self.committed(lambda files: any(file.path == path and file.version >= count for file in files))
 
     def tell(self, name):
         (self.signals / name).touch()

@@ -13,14 +13,14 @@ from tests.rigs import engine as engines
 from tests.rigs.processes import Missing, until
 
 TORN = """
-    write("last.pt", b"A" * 3000); time.sleep(1.5)
+    write("last.pt", b"A" * 3000); {pause}
     file = open("last.pt", "wb"); file.write(b"B" * 1000); file.flush(); time.sleep(0.3)
     os.kill(os.getpid(), 9)
 """
 
 
 def test_a_torn_checkpoint_never_replaces_a_whole_one(user, on):
-    user.script(TORN)
+    user.script(TORN.format(pause="wait_until_stored('last.pt')" if on == "local" else "time.sleep(1.5)"))
     receipt = user.json("run", "train.py", expect=1)
     assert "SIGKILL" in receipt["reason"] and "suspect" in receipt["notes"][0]
     assert [(file["version"], file["complete"]) for file in user.json("artifacts", "list", "last")] == [
@@ -66,7 +66,7 @@ def test_rotated_checkpoints_leave_the_store(user):
         for step in range(6):
             write("tmp", b"%d" % step * 1000); os.rename("tmp", f"step-{step}")
             step and os.remove(f"step-{step - 1}")
-            time.sleep(0.4)
+            time.sleep(0.4); wait_until_stored(f"step-{step}")
         sys.exit(1)
     """)
     names = {file["path"] for file in user.json("run", "train.py", "--exclude", "tmp", expect=1)["artifacts"]}

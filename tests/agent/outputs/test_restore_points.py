@@ -48,6 +48,7 @@ def listed(user, run="last"):
 
 
 def wait_until_stored(user, path, complete=True):
+    user.committed(lambda files: any((file.path, file.complete) == (path, complete) for file in files))
     until(lambda: any((f["path"], f["complete"]) == (path, complete) for f in listed(user)), pause=0.3)
 
 
@@ -80,9 +81,9 @@ def test_files_come_back_from_one_step_and_deleted_ones_stay_away(user):
     job(
         user,
         """
-        save("warm-up.pt", 0); time.sleep(1.3); os.remove("warm-up.pt")
+        save("warm-up.pt", 0); time.sleep(1.3); wait_until_stored("warm-up.pt"); os.remove("warm-up.pt")
         for step in 1, 2:
-            save("model.pt", step); save("optim.pt", step); time.sleep(1.3)
+            save("model.pt", step); save("optim.pt", step); time.sleep(1.3); wait_until_stored("optim.pt")
         save("model.pt", 3); time.sleep(0.3); sys.exit(1)
     """,
     )
@@ -102,6 +103,7 @@ def test_a_job_that_outruns_the_link_still_gets_points_stored(user, proxy, where
             shutil.rmtree(f"step-{{step - 1}}", ignore_errors=True); time.sleep(0.3)
     """,
     )
+    user.committed(lambda files: sum(file.complete for file in files) >= 4)
     until(lambda: sum(file["complete"] for file in listed(user)) >= 4, pause=0.5)
     lose_host(user)
     proxy.uplink = None
@@ -163,7 +165,7 @@ def test_cut_off_archives_never_displace_the_good_one_even_at_exit_0(user):
     job(
         user,
         """
-        save("model.pt", 1, 9000); good = open("model.pt", "rb").read(); time.sleep(1.3)
+        save("model.pt", 1, 9000); good = open("model.pt", "rb").read(); wait_until_stored("model.pt")
         for size in 3000, 2000, 0:
             write("model.pt", good[:size]); time.sleep(0.2)
         write("model.pt", good[:1000])
@@ -181,7 +183,7 @@ def test_a_writer_that_dies_under_its_launcher_tears_nothing(user):
     job(
         user,
         """
-        raw("model.bin", 1); time.sleep(1.3)
+        raw("model.bin", 1); wait_until_stored("model.bin")
         subprocess.run([sys.executable, "worker.py"]); time.sleep(1.5); sys.exit(1)
     """,
     )
@@ -192,7 +194,10 @@ def test_a_writer_that_dies_under_its_launcher_tears_nothing(user):
 def test_a_handler_that_exits_0_in_the_middle_of_a_save_tears_nothing(user):
     start(
         user,
-        f"signal.signal(15, lambda *_: sys.exit()); raw('model.bin', 1); time.sleep(1.3); {TEARING}; time.sleep(99)",
+        f"""
+        signal.signal(15, lambda *_: sys.exit()); raw('model.bin', 1); wait_until_stored('model.bin')
+        {TEARING}; time.sleep(99)
+    """,
     )
     user.wait_for("tearing")
     assert user.json("runs", "cancel", "last")["exit_code"] == 0 and len(user.files()["model.bin"]) > 2000
@@ -234,7 +239,7 @@ def test_an_idle_child_that_holds_a_file_open_changes_nothing(user):
     job(
         user,
         """
-        raw("model.bin", 1); time.sleep(1.3)
+        raw("model.bin", 1); wait_until_stored("model.bin")
         with open("model.bin", "wb") as file:
             subprocess.Popen(["sleep", "99"], pass_fds=[file.fileno()]); file.write(b"newest")
     """,
@@ -333,6 +338,7 @@ def test_a_growing_file_comes_back_up_to_its_last_stored_line(user):
     )
     wait_until_stored(user, "metrics.jsonl")
     first = listed(user)[0]["size"]
+    user.committed(lambda files: files[0].size > first)
     until(lambda: listed(user)[0]["size"] > first, pause=0.3)
     lose_host(user)
     data = user.files()["metrics.jsonl"]
@@ -380,7 +386,7 @@ def test_a_failed_save_on_a_full_disk_displaces_nothing(user, small_disk):
     job(
         user,
         """
-        raw("model.bin", 1, 4 << 20); time.sleep(1.5); os.remove("model.bin")
+        raw("model.bin", 1, 4 << 20); wait_until_stored("model.bin"); os.remove("model.bin")
         write(os.environ["FACEJOB_SCRATCH"] + "/data", bytes(shutil.disk_usage(".").free - (1 << 20)))
         try: raw("model.bin", 2, 4 << 20)
         except OSError: time.sleep(1.5)

@@ -34,6 +34,8 @@ def test_outputs_are_stored_after_an_outage(user, proxy, fault, seconds):
     process = start_until_training(user)
     proxy.always(fault)
     user.tell("go")
+    if fault != "refuse":
+        until(lambda: any(made and "/files/" in path for _, path, made in proxy.requests))
     time.sleep(seconds)
     assert process.poll() is None
     proxy.always(None)

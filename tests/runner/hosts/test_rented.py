@@ -17,9 +17,9 @@ RUN = ("run", "train.py", "--gpu", "a100", "--yes")
 
 
 @pytest.fixture(params=[RunPod, pytest.param(Vast, marks=pytest.mark.slow)])
-def cloud(request, user, minio, prefix, tmp_path):
-    with request.param(tmp_path) as stand_in, FaultyProxy(minio) as stand_in.store:
-        user.env |= stand_in.env | {"FACEJOB_STORE": minio.url(prefix, through=stand_in.store)}
+def cloud(request, user, s3, prefix, tmp_path):
+    with request.param(tmp_path) as stand_in, FaultyProxy(s3) as stand_in.store:
+        user.env |= stand_in.env | {"FACEJOB_STORE": s3.url(prefix, through=stand_in.store)}
         user.script("write('model.pt', b'w')")
         stand_in.machine_env = {"SIGNALS": str(user.signals)}
         stand_in.add_strangers(3)
@@ -53,7 +53,8 @@ def test_a_run_is_quoted_billed_and_torn_down(user, cloud):
 
 
 @only_runpod
-def test_a_hosts_credentials_reach_only_its_own_run(user, cloud):
+def test_a_hosts_credentials_reach_only_its_own_run(minio, user, cloud):
+    """moto enforces no policy."""
     other, own = (user.json(*RUN)["run_id"] for _ in range(2))
     [access] = Launch.pop_from(dict(ours(cloud)[1].env)).stores
     store = open_store(access.url, access.credentials)
@@ -124,8 +125,10 @@ def test_gc_finds_the_host_of_a_killed_command(user, cloud, when):
     cloud.rent = rent_and_kill
     process = user.start(*RUN)
     until(lambda: cloud.billing())
-    time.sleep(0.5)
-    process.kill()
+    if when == "while it boots":
+        until(lambda: cloud.requests[-1][0] == "GET")  # It has had the reply, and now watches the host.
+        process.kill()
+    process.wait()
     assert [finding["outcome"] for finding in user.json("gc")] == ["live"]
     user.env["FACEJOB_BOOT_TIMEOUT"] = "0.1s"
     assert [finding["outcome"] for finding in user.json("gc")] == ["released"] and not cloud.billing()
@@ -177,7 +180,7 @@ def test_a_restarted_container_saves_and_does_not_train_again(user, cloud):
     assert user.files() == {"model.pt": b"w"} and (user.signals / "starts").read_text() == "x" and not cloud.billing()
 
 
-def test_held_outputs_park_the_host_and_recover_brings_new_credentials(user, cloud, minio, prefix):
+def test_held_outputs_park_the_host_and_recover_brings_new_credentials(user, cloud, s3, prefix):
     user.script("tell('ready'); wait_for('go'); write('model.pt', b'w')")
     process = user.start(*RUN, "--hold", "1s", "--json")
     user.wait_for("ready")
@@ -260,9 +263,9 @@ def test_what_is_wrong_is_found_before_renting(user, cloud):
     assert "Check the API key" in user.error(*RUN) and not ours(cloud)
 
 
-def test_gpus_doctor_and_the_cheapest_provider(user, minio, prefix, tmp_path):
+def test_gpus_doctor_and_the_cheapest_provider(user, s3, prefix, tmp_path):
     with RunPod(tmp_path) as runpod, Vast(tmp_path) as vast:
-        user.env |= {"FACEJOB_VAST_URL": vast.url, "FACEJOB_STORE": minio.url(prefix), **runpod.env}
+        user.env |= {"FACEJOB_VAST_URL": vast.url, "FACEJOB_STORE": s3.url(prefix), **runpod.env}
         assert {offer["provider"] for offer in user.json("gpus")} == {"runpod"} and not vast.requests
         user.env |= vast.env
         assert "rtx4090" in user("gpus").stdout and "rtx4090" not in user("gpus", "--gpu", "40gb").stdout
@@ -286,8 +289,8 @@ def test_a_sweep_reserves_each_cells_worst_case(user, cloud):
     assert len(user.json(*sweep, "--max-cost", worst * 1.5)["runs"]) == 3 and at_once == [0, 0, 0]
 
 
-def test_hugging_face_jobs_need_a_fallback_or_a_choice(user, hub, minio, prefix):
-    user.env["FACEJOB_STORE"] = minio.url(prefix)
+def test_hugging_face_jobs_need_a_fallback_or_a_choice(user, hub, s3, prefix):
+    user.env["FACEJOB_STORE"] = s3.url(prefix)
     user.script("write('model.pt', b'w')")
     assert "--accept-loss" in user.error(*RUN) and not hub.machines
     receipt = user.json(*RUN, "--accept-loss")
