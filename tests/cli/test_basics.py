@@ -8,6 +8,7 @@ import time
 import pytest
 
 from tests.rigs.engine import containers_of
+from tests.rigs.marks import first_quick
 
 
 def test_a_script_runs_and_its_files_come_back_on_another_machine(user, on, s3, prefix, request):
@@ -70,12 +71,14 @@ def test_a_script_runs_and_its_files_come_back_on_another_machine(user, on, s3, 
 
 @pytest.mark.parametrize(
     ("body", "said"),
-    [
-        ("", "model.pt is missing"),
-        ("write('model.pt', b'')", "model.pt is empty"),
-        ("os.mkdir('out'); write('out/model.pt', b'w')", "there is out/model.pt"),
-        ("write('model.pt', b'w'); time.sleep(0.3); os.remove('model.pt')", "model.pt is missing"),
-    ],
+    first_quick(
+        [
+            ("", "model.pt is missing"),
+            ("write('model.pt', b'')", "model.pt is empty"),
+            ("os.mkdir('out'); write('out/model.pt', b'w')", "there is out/model.pt"),
+            ("write('model.pt', b'w'); time.sleep(0.3); os.remove('model.pt')", "model.pt is missing"),
+        ]
+    ),
 )
 def test_success_without_weights_is_exit_3(user, body, said):
     user.script(f"write('notes.txt', b'kept')\n{body}")

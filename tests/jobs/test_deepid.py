@@ -63,6 +63,7 @@ def test_only_a_spike_in_the_gradient_is_clipped():
     assert taken == pytest.approx([1, 2, 3 * 1.02, 0.5])
 
 
+@pytest.mark.slow
 def test_a_network_that_forgets_everything_fails_the_run(run, monkeypatch):
     run("deepid", "smoke")
     monkeypatch.setattr("facejob.jobs.deepid.training.count_errors", lambda _, __, labels, ___: len(labels))
@@ -80,6 +81,7 @@ def test_a_split_by_video_and_the_cards_snippet(run, card_snippet):
     assert card_snippet()["feature"].shape == (1, 160)
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_bit_for_bit(run, sigterm_at):
     run("deepid", "smoke", epochs=2)
     unbroken = load_file("model.safetensors")
@@ -90,6 +92,7 @@ def test_a_stopped_run_resumes_bit_for_bit(run, sigterm_at):
     torch.testing.assert_close(load_file("model.safetensors"), unbroken, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_messy_folders_give_the_same_result_and_too_few_images_are_refused(run, tmp_path):
     for person in range(3):
         draw_person(tmp_path / f"people/{person}", person, images=6)

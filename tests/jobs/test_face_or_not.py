@@ -33,6 +33,7 @@ def images(tmp_path):
     return tmp_path / "images"
 
 
+@pytest.mark.slow
 def test_the_published_model_reproduces_its_accuracy(user, hub, images, card_snippet, monkeypatch):
     flags = [word for item in SMALL.items() for word in ("-p", "{}={}".format(*item))]
     receipt = user.json(
@@ -62,6 +63,7 @@ def test_the_published_model_reproduces_its_accuracy(user, hub, images, card_sni
     assert np.mean(right) == receipt["metrics"]["test_accuracy"]
 
 
+@pytest.mark.slow
 def test_staged_resnet_trains_only_its_head_and_last_layer(run, images, tmp_path):
     from torchvision.models import resnet18
 
@@ -79,6 +81,7 @@ def test_staged_resnet_trains_only_its_head_and_last_layer(run, images, tmp_path
     assert changed == {"layer4", "fc"} and metrics["parameters"] == 11_177_538
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_bit_for_bit(run, images, sigterm_at):
     run("face_or_not", inputs={"data": images}, **SMALL)
     unbroken = Path("model.safetensors").resolve()

@@ -149,6 +149,7 @@ def test_dinov2_equals_timms(gated):
     torch.testing.assert_close(ours(images), theirs(images), atol=1e-4, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_variants_chained_through_runs_equal_one_run(run, card_snippet):
     together = run("icartoon", "smoke")
     whole = Path.cwd()
@@ -166,6 +167,7 @@ def test_variants_chained_through_runs_equal_one_run(run, card_snippet):
         run("icartoon", "smoke", inputs={"init": whole}, variants="identity+tracks", model="vits14")
 
 
+@pytest.mark.slow
 def test_a_stopped_run_resumes_bit_for_bit(run, sigterm_at):
     run("icartoon", "smoke", variants="fine-tuned")
     weights = "fine_tuned/backbone_last.safetensors"
@@ -177,6 +179,7 @@ def test_a_stopped_run_resumes_bit_for_bit(run, sigterm_at):
     torch.testing.assert_close(load_file(weights), unbroken, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_the_original_layout_as_people_have_it(run, tmp_path):
     root = tmp_path / "set"
     train, test = (root / f"personai_icartoonface_rec{part}/icartoonface_rec{part}" for part in ("train", "test"))

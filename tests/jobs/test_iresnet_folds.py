@@ -152,6 +152,7 @@ def test_metadata_from_a_spreadsheet_and_its_faults(folders, tmp_path):
             read_roster(folders, None, corrections)
 
 
+@pytest.mark.slow
 def test_stages_as_separate_runs_give_the_same_numbers(run):
     study = {"conditions": ["M0", "M50"], "folds": 2}
     assert run("iresnet_folds", "smoke", **study)["complete"]

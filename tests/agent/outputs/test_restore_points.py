@@ -9,6 +9,7 @@ import zipfile
 
 import pytest
 
+from tests.rigs.marks import first_quick
 from tests.rigs.processes import Missing, until
 
 HELPERS = """
@@ -93,6 +94,7 @@ def test_files_come_back_from_one_step_and_deleted_ones_stay_away(user):
 
 
 @pytest.mark.parametrize("where", ["step-{step}/", ""], ids=["rotating", "in place"])
+@pytest.mark.slow
 def test_a_job_that_outruns_the_link_still_gets_points_stored(user, proxy, where):
     proxy.uplink = 4e6
     start(
@@ -153,7 +155,7 @@ def test_a_run_that_never_started_hands_on_what_it_was_given(user):
     assert resumed(user) == {"last.pt": "5"}
 
 
-@pytest.mark.parametrize("save", ["save", "raw"])
+@pytest.mark.parametrize("save", first_quick(["save", "raw"]))
 def test_a_save_in_finally_is_resumed_from(user, save):
     job(user, f"try: raise MemoryError\nfinally: {save}('last.pt', 7)")
     user("run", "train.py", expect=1)
@@ -203,7 +205,7 @@ def test_a_handler_that_exits_0_in_the_middle_of_a_save_tears_nothing(user):
     assert user.json("runs", "cancel", "last")["exit_code"] == 0 and len(user.files()["model.bin"]) > 2000
 
 
-@pytest.mark.parametrize("line", ["python train.py; echo after", "python train.py 2>&1 | tee train.log"])
+@pytest.mark.parametrize("line", first_quick(["python train.py; echo after", "python train.py 2>&1 | tee train.log"]))
 def test_training_under_a_shell_gets_its_grace(user, line):
     job(
         user,
@@ -249,6 +251,7 @@ def test_an_idle_child_that_holds_a_file_open_changes_nothing(user):
 
 
 @pytest.mark.parametrize("mode", ["wal", "delete"])
+@pytest.mark.slow
 def test_an_open_database_is_restored_between_transactions(user, mode):
     start(
         user,
@@ -311,6 +314,7 @@ def test_resume_arguments_are_added_only_with_a_point_and_starting_over_is_notic
     assert zipfile.ZipFile(user.project / "given/last.pt").namelist() == [json.loads(done.stdout)["run_id"]]
 
 
+@pytest.mark.slow
 def test_bytes_are_sent_in_step_with_what_changed(user, proxy, s3, prefix):
     job(
         user,
@@ -358,12 +362,14 @@ def small_disk(user):
     subprocess.run(["umount", "--lazy", hosts], check=True)
 
 
+@pytest.mark.slow
 def test_room_for_one_copy_is_enough_on_a_slow_link(user, proxy, small_disk):
     proxy.uplink = 6e6
     start(user, "for step in range(99): save('last.pt', step, 12 << 20); time.sleep(0.5)")
     wait_until_stored(user, "last.pt")
 
 
+@pytest.mark.slow
 def test_a_hold_is_given_up_before_the_job_runs_out_of_disk(user, proxy, small_disk):
     proxy.uplink = 1e6
     start(

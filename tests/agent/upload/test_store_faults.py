@@ -9,6 +9,7 @@ import time
 
 import pytest
 
+from tests.rigs.marks import first_quick
 from tests.rigs.processes import until
 from tests.rigs.s3 import BUCKET, is_data_upload
 
@@ -120,7 +121,7 @@ def test_a_store_that_only_the_host_cannot_write_is_exit_2(user, proxy):
     assert not list(user.signals.iterdir()) and user.json("runs", "list") == []
 
 
-@pytest.mark.parametrize("habit", ["picky", "lax"])
+@pytest.mark.parametrize("habit", first_quick(["picky", "lax"]))
 def test_stores_without_checksums_are_worked_with(user, proxy, habit):
     turns = itertools.count()
     proxy.rule = lambda r: "lax-flip" if habit == "lax" and is_data_upload(r) and next(turns) == 0 else habit
@@ -129,14 +130,14 @@ def test_stores_without_checksums_are_worked_with(user, proxy, habit):
     assert user.files() == {"model.pt": EXPECTED}
 
 
-@pytest.mark.parametrize("fault", ["ok-with-error", "short"])
+@pytest.mark.parametrize("fault", first_quick(["ok-with-error", "short"]))
 def test_acknowledged_but_wrong_bytes_never_succeed(user, proxy, fault):
     proxy.rule = lambda request: fault if is_data_upload(request) else None
     user.script("write('model.pt', b'weights')")
     assert user.json("run", "train.py", "--hold", "1s", expect=4)["status"] == "held"
 
 
-@pytest.mark.parametrize("count", [1, 40], ids=["plain", "packed"])
+@pytest.mark.parametrize("count", first_quick([1, 40]), ids=["plain", "packed"])
 def test_bytes_that_change_later_are_noticed(user, s3, prefix, count):
     user.env["FACEJOB_STORE"] = s3.url(prefix)
     user.script(f"for n in range({count}): write(f'f{{n}}', b'weights %03d' % n)")
@@ -148,7 +149,7 @@ def test_bytes_that_change_later_are_noticed(user, s3, prefix, count):
     assert sorted(path.name for path in (user.project / "out").iterdir()) == sorted(f"f{n}" for n in range(1, count))
 
 
-@pytest.mark.parametrize("path", ["../escaped", "/tmp/escaped", "a/../../escaped"])
+@pytest.mark.parametrize("path", first_quick(["../escaped", "/tmp/escaped", "a/../../escaped"]))
 def test_a_forged_manifest_cannot_write_outside(user, path):
     user.script("write('f', b'x')")
     folder = user.home / "store/runs" / user.json("run", "train.py")["run_id"]
@@ -163,7 +164,7 @@ def test_a_forged_manifest_cannot_write_outside(user, path):
     assert not list(user.folder.rglob("escaped"))
 
 
-@pytest.mark.parametrize("stop", ["cancel", "timeout"])
+@pytest.mark.parametrize("stop", first_quick(["cancel", "timeout"]))
 def test_teardown_waits_for_a_slow_upload(user, proxy, stop):
     proxy.rule = lambda request: time.sleep(2) if is_data_upload(request) else None
     user.script(f"{WEIGHTS}write('x', weights); os.rename('x', 'model.pt'); tell('saved'); time.sleep(100)")

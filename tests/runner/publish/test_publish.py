@@ -6,6 +6,7 @@ from huggingface_hub import ModelCard
 from facejob.records.launch import Launch
 from facejob.store.backends.hub import HubStore
 from tests.rigs.hub import HOST_TOKEN, READ_TOKEN, WRITE_TOKEN, Repo
+from tests.rigs.marks import first_quick
 
 GATE = ("--gate", "test_accuracy>=0.95")
 BUCKET = "hf://buckets/me/runs"
@@ -39,7 +40,7 @@ def test_095_publishes_once_privately_and_09499_does_not(user, hub):
     assert repo.files["faces.png"] == b"faces.png"
 
 
-@pytest.mark.parametrize("accuracy", ["NaN", '"0.99"', "true", "null"])
+@pytest.mark.parametrize("accuracy", first_quick(["NaN", '"0.99"', "true", "null"]))
 def test_a_metric_that_is_no_number_fails(user, hub, accuracy):
     train(user, accuracy)
     user("publish", "last", "me/model", *GATE, expect=5)
@@ -56,7 +57,7 @@ def test_a_failed_run_and_a_missing_gate(user, hub):
     assert hub.repos["me/model"].files["README.md"] == b"written by hand"
 
 
-@pytest.mark.parametrize("trouble", ["429", "cut-upload", "no-sha256"])
+@pytest.mark.parametrize("trouble", first_quick(["429", "cut-upload", "no-sha256"]))
 def test_passing_trouble_is_retried(user, hub, trouble):
     hub.trouble = {trouble}
     assert train(user, "0.95", *GATE, "--publish", "me/model")["published"]
@@ -65,7 +66,8 @@ def test_passing_trouble_is_retried(user, hub, trouble):
 
 
 @pytest.mark.parametrize(
-    "trouble", [{"drop:metrics.json"}, {"change:model.safetensors"}, {"change:model.safetensors", "no-sha256"}]
+    "trouble",
+    first_quick([{"drop:metrics.json"}, {"change:model.safetensors"}, {"change:model.safetensors", "no-sha256"}]),
 )
 def test_a_dropped_or_changed_file_is_caught(user, hub, trouble):
     train(user)
@@ -82,7 +84,7 @@ def test_a_gitignore_that_would_drop_the_weights(user, hub):
     assert len(hub.repos["me/model"].commits) == 1
 
 
-@pytest.mark.parametrize("path", ["metrics.json", "model.safetensors"])
+@pytest.mark.parametrize("path", first_quick(["metrics.json", "model.safetensors"]))
 def test_a_tampered_artifact_is_never_published(user, hub, path):
     key = next(file["key"] for file in train(user, "0.95")["artifacts"] if file["path"] == path)
     stored = user.home / "store" / key
@@ -90,7 +92,7 @@ def test_a_tampered_artifact_is_never_published(user, hub, path):
     assert "SHA-256" in user.error("publish", "last", "me/model", *GATE, expect=3) and not hub.repos
 
 
-@pytest.mark.parametrize("exists", [False, True])
+@pytest.mark.parametrize("exists", first_quick([False, True]))
 def test_a_read_only_token_is_found_before_training(user, hub, exists):
     hub.repos |= {"me/model": Repo(True)} if exists else {}
     user.env["HF_TOKEN"] = READ_TOKEN

@@ -92,6 +92,7 @@ def test_a_store_that_does_not_answer_is_an_error(user, proxy, fault):
     assert user.files(other[:9]) == {"model.pt": other.encode()}
 
 
+@pytest.mark.slow
 def test_ten_thousand_runs_in_the_ledger_and_many_in_the_store(user, store):
     mine, theirs = run(user), run(user.elsewhere())
     ledger = user.home / "ledger"
