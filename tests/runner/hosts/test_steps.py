@@ -70,7 +70,7 @@ def test_a_host_that_may_hold_the_only_copy_is_never_destroyed(seen):
     assert rescue in (None, Step.PARK, Step.WAKE)
 
 
-@pytest.mark.parametrize(("state", "started"), itertools.product(STATES, [None, False, True]))
+@pytest.mark.parametrize(("state", "started"), list(itertools.product(STATES, [None, False, True])))
 def test_giving_up_on_a_boot_destroys_only_what_provably_never_ran(state, started):
     expected = {None: Step.ABANDON, True: None, False: None if state == "running" else Step.DESTROY}[started]
     assert release_step(Host("h", RUN, state), started_on_its_disk=started) is expected

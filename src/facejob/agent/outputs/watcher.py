@@ -20,7 +20,6 @@ from facejob.agent.outputs.verdicts import (
     LIVES_ON_SECONDS,
     Circumstances,
     JobEnd,
-    Writer,
     after_writer_went,
     on_a_full_disk,
     stays_open,

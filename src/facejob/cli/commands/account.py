@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from facejob import errors
+from facejob.base import errors
 from facejob.cli.commands.options import Json, Store, client_for
 
 SecretName = Annotated[str, Argument(metavar="NAME")]
@@ -106,8 +106,8 @@ def list_secrets(as_json: Json = False) -> None:
 
 def remove_secret(name: SecretName) -> None:
     """Delete a saved secret."""
-    from facejob import keys
+    from facejob.base import secrets
 
     with client_for(None, False):
-        keys.remove_secret(name)
+        secrets.remove_secret(name)
         print(f"Removed {name}.")

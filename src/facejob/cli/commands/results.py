@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option
 
-from facejob import errors
+from facejob.base import errors
 from facejob.base.settings import FETCHED_FOLDER
 from facejob.cli.commands.options import Gates, Json, NoGate, RunName, Store, client_for
 
