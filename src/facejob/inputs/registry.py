@@ -20,6 +20,8 @@ class InputKind:
     """`module:Class`."""
     starts: tuple[str, ...] = ()
     """How what the user types begins."""
+    named_in_cards: bool = False
+    """Its address means something to a model's readers, and gives away nothing of the trainer's."""
 
 
 INPUTS = Registry(
@@ -28,7 +30,7 @@ INPUTS = Registry(
     {
         "local": InputKind("facejob.inputs.local:LocalSource"),
         "s3": InputKind("facejob.inputs.s3:S3Source", ("s3://",)),
-        "hf": InputKind("facejob.inputs.hub:HubSource", ("hf://",)),
+        "hf": InputKind("facejob.inputs.hub:HubSource", ("hf://",), named_in_cards=True),
         "https": InputKind("facejob.inputs.web:WebSource", ("https://", "http://")),
         "stored": InputKind("facejob.inputs.stored:StoredSource", ("run:", "sweep:")),
     },
@@ -55,6 +57,11 @@ def source_of(given: Input) -> InputSource:
 def _open(kind: InputKind) -> InputSource:
     source: InputSource = resolve_name(kind.source)()
     return source
+
+
+def public_address(given: Input) -> str | None:
+    kind = INPUTS.find(given.kind)
+    return given.source if kind and kind.named_in_cards else None
 
 
 def path_here(given: Input) -> Path | None:

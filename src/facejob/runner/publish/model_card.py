@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from facejob.inputs.registry import public_address
 from facejob.jobs.common.card import ModelCard, as_text, render_card
 from facejob.records.receipt import Verdict
 from facejob.records.spec import Spec
@@ -18,8 +19,7 @@ def generic_card(
         snippet = f"from safetensors.torch import load_file\n{snippet}\nweights = load_file(folder + {'/' + weights!r})"
     # Paths on the trainer's machine and private URLs stay out.
     inputs = [
-        f"- {as_text(given.name)}: {as_text(given.source) if given.kind == 'hf' else 'not public'}, "
-        f"digest {as_text(given.digest)}"
+        f"- {as_text(given.name)}: {as_text(public_address(given) or 'not public')}, digest {as_text(given.digest)}"
         for given in spec.inputs
     ]
     card = ModelCard(
