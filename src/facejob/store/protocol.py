@@ -10,6 +10,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from facejob.base.errors import FacejobError
+from facejob.base.parallel import in_order
 from facejob.base.settings import Settings
 from facejob.base.units import MIB
 from facejob.records.launch import Credentials
@@ -181,6 +182,10 @@ class Store(ABC):
             return self.get(key)
         except NotFound:
             return None
+
+    def find_many(self, keys: Iterable[str]) -> Iterator[bytes | None]:
+        """Small objects, in the order of their keys."""
+        return in_order(self.find, keys, 16)
 
     def delete_all(self, prefix: str) -> None:
         self.abort_uploads(prefix)

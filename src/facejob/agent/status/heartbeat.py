@@ -10,6 +10,7 @@ from typing import Any
 from facejob.agent.job.gpu import gpu_use
 from facejob.agent.job.limits import Limits
 from facejob.agent.job.log import Log
+from facejob.agent.status.pacing import Pacing
 from facejob.base.errors import FacejobError
 from facejob.metrics.files import SERIES_FILE, parse_series
 from facejob.providers.host_folder import HostFolder
@@ -19,7 +20,6 @@ from facejob.store.backends.folder import FolderStore
 from facejob.store.layout import Records
 
 _LOCAL_SECONDS = 0.25
-_BEATS_EVERY = 5  # In units of the store's pace.
 _GPU_SECONDS = 5
 
 
@@ -55,14 +55,13 @@ class HeartbeatSender:
                 self._limits.obey(self._local.read(RunControl))
 
     def follow_store(self, records: Records) -> None:
-        turn, status = 0, self.heartbeat.status
+        pacing = Pacing(records.store.pace, time.monotonic(), self.heartbeat)
         while not self.stopped.wait(records.store.pace):
-            turn += 1
             with suppress(FacejobError):
-                self._limits.obey(records.read(RunControl))
+                if pacing.listens(time.monotonic()):
+                    self._limits.obey(records.read(RunControl))
             with suppress(FacejobError):
-                if not self.stopped.is_set() and (turn % _BEATS_EVERY == 0 or status != self.heartbeat.status):
-                    status = self.heartbeat.status
+                if not self.stopped.is_set() and pacing.beats(time.monotonic(), self.heartbeat):
                     records.write(self.update())
 
     def follow_gpus(self) -> None:
