@@ -4,26 +4,14 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from facejob.base.text import one_line
+from facejob.metrics.names import flat as flat
+from facejob.metrics.names import is_number as is_number
+from facejob.metrics.names import lower_is_better as lower_is_better
 from facejob.records.receipt import Receipt
-
-
-def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested objects get dotted names, as gates spell them. Lists are left out."""
-    flattened: dict[str, Any] = {}
-    for name, value in values.items():
-        if isinstance(value, dict):
-            flattened |= flat(value, f"{prefix}{name}.")
-        elif not isinstance(value, list):
-            flattened[prefix + name] = value
-    return flattened
-
-
-def is_number(value: object) -> bool:
-    return type(value) is float or (type(value) is int and abs(value) < 1e308)
 
 
 def shown(value: object) -> str:
@@ -43,13 +31,6 @@ def metric_names(receipts: Iterable[Receipt]) -> list[str]:
     numeric = [name for run in runs for name, value in flat(run.metrics).items() if is_number(value)]
     gated = [re.split("[<>=]", verdict.gate)[0] for run in runs for verdict in run.gates]
     return list(dict.fromkeys([*(name for name in gated if name in numeric), *numeric]))
-
-
-def lower_is_better(metric: str) -> bool:
-    return (
-        re.search(r"loss|err|perplexity|(^|[_./])(ppl|r?mse|mae|wer|fid|f[np]r|seconds)($|_)", metric.lower())
-        is not None
-    )
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
