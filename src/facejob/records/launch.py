@@ -25,6 +25,17 @@ class Access(Model):
     """None means: those of the environment."""
 
 
+class Channel(Model):
+    """One end of a lease's channel. The key is only in the ledger and in the launch."""
+
+    lease_id: str
+    key: str = Field(repr=False)
+    seen: int = 0
+    """The number of the last letter that was sent or read. No box up to it is opened again."""
+    access: Access | None = None
+    """None means: the launch's first store."""
+
+
 class Call(Model):
     """An HTTP request in which HOST_ID stands for the host's id."""
 
@@ -71,6 +82,7 @@ class Launch(Record):
     """A script that installs the job's dependencies, if the image lacks them."""
     controls: ReleaseCalls | None = None
     """Set on a rented host, which must release itself."""
+    channel: Channel | None = None
     bootstrap: Bootstrap | None = None
     boot_started_at: float | None = None
     """On a rented host, when the bill began."""

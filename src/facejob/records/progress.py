@@ -8,9 +8,9 @@ from facejob.records.base import Model, Record, or_else
 from facejob.records.manifest import MANIFEST_PATTERN
 
 Outcome = Literal["succeeded", "failed", "timed_out", "cancelled"]
-Status = Literal["starting", "running", "saving", "held", "lost"] | Outcome
-Phase = Literal["starting", "running", "saving", "held"]
-LIVE = ("starting", "running", "saving")
+Status = Literal["queued", "starting", "running", "saving", "held", "lost"] | Outcome
+Phase = Literal["queued", "starting", "running", "saving", "held"]
+LIVE = ("queued", "starting", "running", "saving")
 
 
 class GpuUse(Model):

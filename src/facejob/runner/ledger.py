@@ -11,9 +11,11 @@ from pydantic import model_validator
 
 from facejob.records.base import Record, RunId
 from facejob.records.hosts import Hosts, Lease
+from facejob.records.launch import Channel
 from facejob.records.order import Order
 from facejob.records.spec import Spec
 from facejob.store.backends.folder import FolderStore
+from facejob.store.channel import new_key
 from facejob.store.layout import index_name
 
 R = TypeVar("R", bound=Record)
@@ -70,7 +72,19 @@ class Ledger:
         run_id, lease = entry.spec.run_id, self.lease_of(entry)
         self._files.delete([f"index/{index_name(entry.spec)}", f"runs/{run_id}.json", f"orders/{run_id}.json"])
         if not any(map(self.read, lease.run_ids)):
-            self._files.delete([f"open/{lease.lease_id}", f"leases/{lease.lease_id}.json"])
+            self._files.delete([f"open/{lease.lease_id}", f"leases/{lease.lease_id}.json", f"keys/{lease.lease_id}"])
+
+    @contextmanager
+    def channel(self, lease_id: str) -> Iterator[Channel]:
+        """Our end, made on first use. Only one command has it at a time, and its changes are kept."""
+        with self.working_on(f"{lease_id}.channel"):
+            data = self._files.find(f"keys/{lease_id}")
+            channel = Channel.model_validate_json(data) if data else Channel(lease_id=lease_id, key=new_key())
+            yield channel
+            self._put(f"keys/{lease_id}", channel.model_dump_json().encode())
+
+    def has_channel(self, lease_id: str) -> bool:
+        return self._files.find(f"keys/{lease_id}") is not None
 
     def save_order(self, order: Order) -> None:
         self._put(f"orders/{order.order_id}.json", order.to_bytes())

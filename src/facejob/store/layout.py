@@ -127,6 +127,14 @@ def run_prefix(run_id: str) -> str:
     return f"runs/{run_id}/"
 
 
+def lease_prefix(lease_id: str) -> str:
+    return f"leases/{lease_id}/"
+
+
+def box_key(lease_id: str, number: int) -> str:
+    return f"{lease_prefix(lease_id)}boxes/{number:08}"
+
+
 def input_prefix(digest: str) -> str:
     return f"inputs/{digest}/"
 

@@ -22,7 +22,7 @@ from facejob.store.retry import ServiceError
 def extend(run: Run, more: float | None, timeout: float | None) -> float:
     """Returns the new timeout."""
     state = look_at(run)
-    if state.status not in ("starting", "running"):
+    if state.status not in ("queued", "starting", "running"):
         raise FacejobError(f"run {run.id} is {state.status}, so its timeout no longer matters.")
     before = ((run.host_files or run.primary).read(RunControl) or RunControl()).timeout or run.spec.timeout
     if timeout is None:
@@ -45,7 +45,7 @@ def recover(run: Run, destination: str | None) -> Receipt:
     state = settle(run)
     if state.status == "held":
         wake(run, destination)
-    elif state.status in ("starting", "running") and not state.trouble:
+    elif state.status in ("queued", "starting", "running") and not state.trouble:
         raise FacejobError(f"run {run.id} is {state.status}, and nothing is held. See `facejob runs wait {run.id}`.")
     return take_over(run, logs=False)
 

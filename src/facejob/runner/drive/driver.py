@@ -107,7 +107,11 @@ class Driver:
         if not run or cell.wants_run or not (run.ours and run.traits.rents) or run.lease.teardown != "pending":
             return
         state = look_at(run)
-        if state.status != "starting" or not state.host or (state.heartbeat and state.heartbeat.accepted):
+        if (
+            state.status not in ("queued", "starting")
+            or not state.host
+            or (state.heartbeat and state.heartbeat.accepted)
+        ):
             return
 
         def fresh_offers() -> Iterator[Offer]:

@@ -51,7 +51,10 @@ def order_of(plan: Plan, code: Bundle, order_id: str, specs: Sequence[Spec]) -> 
 
 
 def run_job(client: Client, request: RunRequest, confirm: Confirm, *, detach: bool = False) -> Receipt:
-    plan = make_plan(client, request)
+    return run_plan(client, make_plan(client, request), confirm, detach=detach)
+
+
+def run_plan(client: Client, plan: Plan, confirm: Confirm, *, detach: bool = False) -> Receipt:
     code = check(client, plan)
     agree(plan, confirm)
     order = order_of(plan, code, plan.spec.run_id, [plan.spec])

@@ -21,7 +21,7 @@ from facejob.records.spec import Environment, Input
 from facejob.runner.hosts.offers import budget_seconds
 from facejob.runner.hosts.runtime import Runtime
 from facejob.runner.runs.run import Run
-from facejob.store.layout import AGENT, run_prefix
+from facejob.store.layout import AGENT, lease_prefix, run_prefix
 from facejob.store.registry import open_store, store_kind
 
 _MOST_NAMED_RUNS = 8
@@ -81,6 +81,8 @@ class HostRequestBuilder:
         if self.provider.traits.rents and not self.recovering:
             launch.boot_started_at, launch.boot_limit = time.time(), run.client.boot_limit
             launch.budget_seconds = budget_seconds(offer, spec, spent)
+            with run.client.ledger.channel(run.lease.lease_id) as channel:
+                launch.channel = channel
         has_timer = self.provider.traits.has_timer and spec.timeout
         return HostRequest(
             run.lease.lease_id,
@@ -113,7 +115,11 @@ class HostRequestBuilder:
             return Access(url=inside)
         if not self.provider.traits.rents:
             return Access(url=store.portable_url(), credentials=store.own_credentials())
-        reads = _grouped(run.spec.read_prefixes) if number == 0 and not self.recovering else []
+        reads = (
+            [*_grouped(run.spec.read_prefixes), lease_prefix(run.lease.lease_id)]
+            if number == 0 and not self.recovering
+            else []
+        )
         credentials = store.host_credentials(run.client.settings, writes=own, reads=reads, seconds=self._seconds)
         access = Access(url=store.portable_url(), credentials=credentials)
         open_store(access.url, credentials).probe(own)

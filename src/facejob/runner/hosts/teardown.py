@@ -9,6 +9,7 @@ from facejob.base.errors import CorruptError, FacejobError
 from facejob.providers.protocol import Host
 from facejob.records.progress import Heartbeat
 from facejob.records.spec import RunControl
+from facejob.runner.hosts.letters import drop_letters
 from facejob.runner.hosts.staging_store import copy_from_staging
 from facejob.runner.hosts.steps import Step, next_step
 from facejob.runner.runs.run import Run
@@ -104,6 +105,7 @@ def forget(run: Run) -> None:
     with suppress(ServiceError):
         if provider := run.provider:
             provider.forget(run.lease.lease_id)
+    drop_letters(run)
 
 
 def close_lease(run: Run) -> None:
