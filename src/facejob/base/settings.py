@@ -1,5 +1,6 @@
 """Settings: from flags, then FACEJOB_* variables, then facejob.toml, then the user's config."""
 
+import getpass
 import os
 import tomllib
 from dataclasses import dataclass, fields
@@ -32,6 +33,7 @@ class Settings:
     store: str
     fallback_store: str | None = None
     on: str | None = None
+    user: str | None = None
     python: str | None = None
     base_image: str | None = None
     registry: str | None = None
@@ -56,6 +58,13 @@ def home_folder() -> Path:
     from platformdirs import user_data_path
 
     return Path(os.environ.get("FACEJOB_HOME") or user_data_path("facejob")).expanduser().resolve()
+
+
+def login_name() -> str | None:
+    try:
+        return getpass.getuser()
+    except (KeyError, OSError):  # A container's user may have none.
+        return None
 
 
 def config_file() -> Path:

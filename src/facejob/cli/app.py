@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from facejob.cli.commands import account, artifacts, jobs, results, run, runs
+from facejob.cli.commands import account, artifacts, history, jobs, results, run, runs
 
 _STYLE: dict[str, Any] = {
     "rich_markup_mode": None,
@@ -50,11 +50,13 @@ for name, summary, commands in [
     ("jobs", "List and describe jobs.", {"list": jobs.list_jobs, "show": jobs.show}),
     (
         "runs",
-        "List, follow, cancel and remove runs.",
+        "Find, compare, repeat, follow, cancel and remove runs.",
         {
-            "list": runs.list_runs,
+            "list": history.list_runs,
             "show": runs.show,
             "receipt": runs.receipt,
+            "diff": history.diff,
+            "edit": history.edit,
             "wait": runs.wait,
             "cancel": runs.cancel,
             "extend": runs.extend,

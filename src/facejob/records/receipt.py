@@ -58,7 +58,13 @@ class Cost(Model):
 
 class Receipt(Record):
     run_id: str
+    name: str | None
+    tags: list[str]
+    note: str | None
+    user: str | None
     job: str
+    command: list[str]
+    args: list[str]
     status: Status
     reason: str
     exit_code: int | None

@@ -48,6 +48,13 @@ class Spec(Record):
     created_at: float
     job: str
     command: list[str]
+    args: list[str] | None = None
+    """As typed, with their placeholders. The command ends with them, filled in."""
+    name: str | None = None
+    tags: list[str] = []
+    note: str | None = None
+    """Name, tags and note are as the run started. `labels_of` has the edits."""
+    user: str | None = None
     params: dict[str, Any] = {}
     env: dict[str, str] = {}
     secrets: list[str] = []
@@ -99,6 +106,13 @@ class Spec(Record):
     published: list[str] = []
     """What `publish` sends by default."""
     publish: str | None = None
+
+    @property
+    def given_args(self) -> list[str]:
+        """As the job got them. A spec that doesn't record them has them after its script."""
+        if self.args is not None:
+            return self.command[len(self.command) - len(self.args) :]
+        return self.command[2:] if len(self.command) > 1 and self.command[1].endswith(self.job) else []
 
     @property
     def read_prefixes(self) -> list[str]:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from facejob.runner.client import Client
     from facejob.runner.reporter import Reporter
 
-RunName = Annotated[str, Argument(metavar="RUN", help="An id, its start, or `last`.")]
+RunName = Annotated[str, Argument(metavar="RUN", help="A name, an id, its start, or `last`.")]
 JobName = Annotated[
     str,
     Argument(metavar="JOB", help="A built-in job, train.py, train.py::function, or a job in facejob.toml."),

@@ -36,6 +36,8 @@ def _request(
     checkpoints: Annotated[
         list[str] | None, Option("--checkpoint", metavar="GLOB", help="Files that the job saves as one.")
     ] = None,
+    tags: Annotated[list[str] | None, Option("--tag", metavar="TAG", help="A word to find it by.")] = None,
+    note: Annotated[str | None, Option(metavar="TEXT", help="What it is for.")] = None,
     on: Annotated[
         str | None,
         Option(metavar="PROVIDER", help="local, docker, ssh://USER@HOST, runpod, vast, hf or kubernetes."),
@@ -117,6 +119,7 @@ DryRun = Annotated[bool, Option("--dry-run", help="Show the plan. Build, upload 
 
 @_with_request_flags
 def run(
+    name: Annotated[str | None, Option(metavar="TEXT", help="Works wherever the run's id does.")] = None,
     dry_run: DryRun = False,
     detach: Annotated[bool, Option("--detach", help="Return after the first heartbeat.")] = False,
     yes: Yes = False,
@@ -124,7 +127,7 @@ def run(
     **flags: Any,
 ) -> None:
     """Run a job and store its outputs."""
-    request = _request(**flags)
+    request = _request(**flags).model_copy(update={"name": name})
     with client_for(request.store, as_json, request.fallback_store) as client:
         if dry_run:
             from facejob.cli.views.plan import print_plan

@@ -9,43 +9,6 @@ from facejob.base.errors import FacejobError
 from facejob.cli.commands.options import Json, RunName, Store, Yes, client_for
 
 
-def list_runs(
-    limit: Annotated[int, Option("--limit", "-n", min=1, help="How many, newest first.")] = 20,
-    store: Store = None,
-    as_json: Json = False,
-) -> None:
-    """List the newest runs, and any that still have a host."""
-    from datetime import datetime
-
-    from facejob.base.units import duration, usd
-    from facejob.cli.views.output import emit_json, print_table
-    from facejob.reports.tables import flat, metric_names, shown
-    from facejob.runner.runs import listing
-
-    with client_for(store, as_json) as client:
-        receipts = listing.list_runs(client, limit)
-        if as_json:
-            return emit_json(
-                [receipt.model_dump(exclude={"artifacts", "packages", "published"}) for receipt in receipts]
-            )
-        if not receipts:
-            return print(f"There are no runs in {client.store_url}. Try: facejob run face_or_not --preset sample")
-        rows = [
-            [
-                receipt.run_id,
-                receipt.status,
-                receipt.job + " (sample)" * receipt.sample,
-                receipt.provider,
-                datetime.fromisoformat(receipt.created_at).astimezone().strftime("%Y-%m-%d %H:%M"),
-                duration(sum(receipt.phases.values())),
-                usd(receipt.cost.total_usd),
-                next((f"{name} {shown(flat(receipt.metrics)[name])}" for name in metric_names([receipt])), ""),
-            ]
-            for receipt in receipts
-        ]
-        return print_table(["RUN", "STATUS", "JOB", "ON", "STARTED", "TIME", "COST", "METRIC"], rows, ["TIME", "COST"])
-
-
 def _print_receipt(run: str, store: str | None, as_json: bool, *, full: bool) -> None:
     from facejob.cli.views.receipt import print_receipt
     from facejob.runner.runs.lookup import find_run

@@ -19,13 +19,17 @@ def print_receipt(receipt: Receipt, *, as_json: bool, store: str | None = None, 
         emit_json(receipt)
         return
     status = styled(receipt.status, STATUS_STYLES.get(receipt.status))
+    named = f" ({one_line(receipt.name)})" if receipt.name else ""
     reason = f": {one_line(receipt.reason)}" if receipt.reason and receipt.status != "succeeded" else ""
-    print(f"\nRun {receipt.run_id} {status}{reason}")
+    print(f"\nRun {receipt.run_id}{named} {status}{reason}")
     metrics = flat(receipt.metrics)
     headline = list(metrics) if full else metric_names([receipt])[:4]
     print_fields(
         [
             ("job", receipt.job + " (sample run: its figures are not results)" * receipt.sample),
+            ("args", shlex.join(receipt.args)),
+            ("tags", ", ".join(receipt.tags)),
+            ("about", receipt.note),
             *(
                 ("metrics" if not n else "", f"{name} {shown(metrics[name])}")
                 for n, name in enumerate(headline)
@@ -100,7 +104,8 @@ def _provenance(receipt: Receipt) -> list[tuple[str, object]]:
     code = receipt.code
     git = f", git {code.git_commit}{' with uncommitted changes' * bool(code.git_dirty)}" if code.git_commit else ""
     return [
-        ("started", receipt.created_at),
+        ("started", receipt.created_at + (f" by {receipt.user}" if receipt.user else "")),
+        ("command", shlex.join(receipt.command)),
         ("params", " ".join(f"{name}={shown(value)}" for name, value in receipt.params.items())),
         ("code", f"{counted(code.files, 'file')}, sha256 {code.sha256}{git}"),
         ("image", receipt.image and f"{receipt.image} {receipt.image_digest or ''}"),

@@ -61,7 +61,7 @@ class HostRequestBuilder:
         run, spec, runtime = self.run, self.run.spec, self.runtime
         launch = Launch(
             # The host has no use for the requirements, and a lock file is long.
-            spec=spec.model_copy(update={"environment": Environment()}),
+            spec=spec.model_copy(update={"environment": Environment(), "tags": [], "note": None}),
             folder=self.provider.folder(run.lease.lease_id),
             stores=[self._store_access(url, number) for number, url in enumerate(store_urls)],
             secrets={name: value for name in spec.secrets if (value := find_secret(name)) is not None},

@@ -11,7 +11,7 @@ from typing import Any
 from facejob.base.errors import FacejobError
 from facejob.base.globs import Globs
 from facejob.base.secrets import check_variable_name, find_secret
-from facejob.base.settings import project_file
+from facejob.base.settings import login_name, project_file
 from facejob.base.text import nearest, readable_name, some
 from facejob.base.units import parse_duration
 from facejob.images.selection import Selection
@@ -21,6 +21,7 @@ from facejob.metrics.gates import Gate
 from facejob.providers.gpus import GpuRequest
 from facejob.providers.registry import DEFAULT_PROVIDER, check_name, renting_providers, traits_of
 from facejob.records.ids import new_run_id
+from facejob.records.labels import checked_labels
 from facejob.records.outside import portable_output, stored_globs
 from facejob.records.spec import Code, Environment, Input, Spec
 from facejob.runner.client import Client
@@ -72,6 +73,7 @@ def resolve_job(request: RunRequest) -> Job:
 
 
 def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]] | None = None) -> Plan:
+    labels = checked_labels(request.name, request.tags, request.note)
     job = resolve_job(request)
     declared = job.declared
     typed_inputs = {**declared.inputs, **request.inputs}
@@ -100,6 +102,11 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         created_at=time.time(),
         job=job.name,
         command=[],
+        args=list(request.args),
+        name=labels.name,
+        tags=labels.tags,
+        note=labels.note,
+        user=client.settings.user or login_name(),
         env={**{name: str(value) for name, value in declared.env.items()}, **request.env},
         secrets=list(dict.fromkeys([*declared.secrets, *request.secrets])),
         inputs=inputs,

@@ -35,6 +35,9 @@ class RunRequest(Model):
     params: Mapping[str, Any] = {}
     preset: str | None = None
     args: Texts = []
+    name: Text | None = None
+    tags: Texts = []
+    note: Text | None = None
     inputs: dict[str, Text] = {}
     outputs: Texts = []
     exclude: Texts = []

@@ -4,18 +4,23 @@ import heapq
 import re
 from bisect import bisect
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import groupby, islice
 
 from facejob.base.errors import FacejobError
 from facejob.base.parallel import in_order
 from facejob.base.text import some
+from facejob.records.base import RUN_ID_PATTERN
 from facejob.records.hosts import Hosts
 from facejob.records.ids import first_id_of_cell, next_run_id
+from facejob.records.labels import folded
 from facejob.records.spec import Spec
 from facejob.records.sweep import Sweep
 from facejob.runner.client import Client, within
 from facejob.runner.ledger import LedgerEntry
+from facejob.runner.runs.labels import labels_of
 from facejob.runner.runs.run import Run
+from facejob.store.labels import ids_once_named
 from facejob.store.layout import newest_first, run_ids_starting, run_records, sweep_records
 from facejob.store.registry import normalize_url, place_of, same_store
 from facejob.store.retry import ServiceError
@@ -25,19 +30,58 @@ _PAGE = 100
 
 
 def find_run(client: Client, typed: str, *, deleting: bool = False) -> Run:
-    """By id, by the start of one, or `last`. With `deleting`, a name that may mean another run is refused."""
-    start = typed.strip().lower()
-    if start == "last":
-        run = _last_run(client, deleting=deleting)
-    elif not re.fullmatch("[a-z2-7]{1,10}", start):
-        run = None
-    elif len(start) == 10:
-        run = open_run(client, start)
-    else:
-        run = _run_starting(client, start, deleting=deleting)
-    if not run:
-        raise FacejobError(f"there is no run {typed} in {client.store_url}. See `facejob runs list`, or give --store.")
-    return run
+    """By id, name, the start of an id, or `last`. With `deleting`, a word that may mean another run is refused."""
+    word = typed.strip().lower()
+    if run := _last_run(client, deleting=deleting) if word == "last" else _run_called(client, word, deleting=deleting):
+        return run
+    raise FacejobError(f"there is no run {typed} in {client.store_url}. See `facejob runs list`, or give --store.")
+
+
+def _run_called(client: Client, word: str, *, deleting: bool) -> Run | None:
+    if re.fullmatch(RUN_ID_PATTERN, word) and (run := open_run(client, word)):
+        return run
+    could_be_id = re.fullmatch("[a-z2-7]{1,9}", word)
+    named, failure = _runs_with_name(client, word) if word else ([], None)
+    if not named:
+        if failure and not could_be_id:
+            raise failure
+        return _run_starting(client, word, deleting=deleting) if could_be_id else None
+    if not deleting:
+        run = next((run for run in named if run.ours), named[0])
+        if len(named) > 1:
+            whose = "your newest" if run.ours else "the newest"
+            client.reporter.note(f"several runs are named {word}. This is {whose}, {run.id}.")
+        return run
+    if failure:
+        raise ServiceError(f"{failure} Without the store, {word} may be another run than {named[0].id}. Give the id.")
+    by_start = [*islice(run_ids_starting(client.store(), word), 6)] if could_be_id else []
+    if len(ids := list(dict.fromkeys([*(run.id for run in named), *by_start]))) > 1:
+        raise FacejobError(f"{word} could mean several runs: {some(ids)}. Give the id.")
+    return named[0]
+
+
+def _runs_with_name(client: Client, name: str) -> tuple[list[Run], ServiceError | None]:
+    """The newest few, newest first, and the store's failure if it could not be asked."""
+    failure = None
+    try:
+        ids = within(_ANSWER_SECONDS, client.store_url, lambda: ids_once_named(client.store(), name))
+    except ServiceError as error:
+        ids, failure = [], error
+    if ids:
+        started = {entry[-10:] for entry in client.ledger.newest_first()}
+        ids = sorted(ids, key=lambda run_id: run_id not in started)
+    else:  # This machine may have started it in another store.
+        entries = (client.ledger.read(entry[-10:]) for entry in client.ledger.newest_first()[:_PAGE])
+        ids = [entry.spec.run_id for entry in entries if entry and folded(entry.spec.name or "") == folded(name)]
+
+    def has_name(run: Run) -> bool:
+        with suppress(ServiceError):
+            if not failure:
+                return folded(labels_of(run).name or "") == folded(name)
+        return True
+
+    runs = (open_run(client, run_id, only_here=client.settings.store_was_given) for run_id in ids)
+    return list(islice(filter(has_name, filter(None, runs)), 6)), failure
 
 
 def _run_starting(client: Client, start: str, *, deleting: bool) -> Run | None:
@@ -148,8 +192,9 @@ def open_run(client: Client, run_id: str, *, only_here: bool = False) -> Run | N
     return Run.from_ledger(client, entry) if entry and not only_here else None
 
 
-def recent_ids(client: Client, limit: int) -> list[str]:
-    """Newest first: the store's runs, and those that this machine started in other stores."""
+def recent_ids(client: Client, limit: int) -> tuple[list[str], bool]:
+    """Newest first: the store's runs, and those that this machine started in other stores. False if it is down."""
+    is_up = True
     ours: Iterator[str] = iter(client.ledger.newest_first())
     try:
         stored = within(_ANSWER_SECONDS, client.store_url, lambda: list(islice(newest_first(client.store()), limit)))
@@ -159,8 +204,8 @@ def recent_ids(client: Client, limit: int) -> list[str]:
         if not client.ledger.newest_first():
             raise
         client.reporter.note(f"{error} Only this machine's runs are known.")
-        stored = []
-    return [name[-10:] for name, _ in islice(groupby(heapq.merge(stored, ours)), limit)]
+        stored, is_up = [], False
+    return [name[-10:] for name, _ in islice(groupby(heapq.merge(stored, ours)), limit)], is_up
 
 
 def tries_of(client: Client, run_id: str) -> list[Run]:
@@ -174,6 +219,13 @@ def tries_of(client: Client, run_id: str) -> list[Run]:
 
 def is_sweep_id(typed: str) -> bool:
     return re.fullmatch("(sweep:)?[a-z2-7]{12}", typed) is not None
+
+
+def runs_named(client: Client, typed: str) -> list[Run]:
+    """The started cells of a sweep, or else the one run. A name of twelve letters looks like a sweep's id."""
+    if is_sweep_id(typed) and not _runs_with_name(client, typed)[0]:
+        return list(filter(None, runs_of_sweep(client, typed)[1]))
+    return [find_run(client, typed)]
 
 
 def runs_of_sweep(client: Client, typed: str) -> tuple[Sweep, list[Run | None]]:

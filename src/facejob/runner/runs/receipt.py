@@ -14,6 +14,7 @@ from facejob.records.receipt import Cost, CostLine, Receipt, RestorePoint, Verdi
 from facejob.records.spec import Spec
 from facejob.runner.client import within
 from facejob.runner.runs import artifacts
+from facejob.runner.runs.labels import first_labels, labels_of
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import look_at
@@ -34,7 +35,7 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
     notes = [*(result.notes if result else ()), *filter(None, [state.trouble])]
     if state.to_do:
         notes.append(f"Left to do: {state.to_do}. Run `facejob runs wait {run.id}` or `facejob gc`.")
-    files, published, point = [], None, None
+    files, published, point, labels = [], None, None, first_labels(spec)
     if with_artifacts:
         try:
             run.answer_seconds = run.answer_seconds if result else 2
@@ -47,13 +48,27 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
             published = state.records and state.records.read(Publications)
         except ServiceError as error:
             notes.append(f"The stored files can't be listed now: {error}")
+        with suppress(ServiceError):
+            # A store that has failed the run is not waited for again.
+            if (
+                not state.trouble
+                and state.status != "held"
+                and (not state.records or state.records.store.url == spec.store)
+            ):
+                labels = labels_of(run)
     metrics = result.metrics if result else {}
     # A sample run can't pass its job's gate, so that counts against it only if it is to be published.
     judged = not state.is_live and (spec.publish or spec.gates or not spec.sample)
     phases, digests = _phases(run, state), result.input_digests if result else {}
     return Receipt(
         run_id=run.id,
+        name=labels.name,
+        tags=labels.tags,
+        note=labels.note,
+        user=spec.user,
         job=spec.job,
+        command=spec.command,
+        args=spec.given_args,
         status=state.status,
         reason=state.reason,
         exit_code=result.exit_code if result else state.heartbeat and state.heartbeat.exit_code,

@@ -1,0 +1,1 @@
+"""Many runs at once: the cached catalog, queries over it, and what differs between two."""
