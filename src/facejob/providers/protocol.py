@@ -113,6 +113,9 @@ class Provider(ABC):
     def create(self, request: HostRequest) -> str:
         """Return the host's id promptly. After any error the host may exist all the same."""
 
+    def hand_over(self, lease_ids: list[str], max_parallel: int) -> None:  # noqa: B027
+        """With `takes_whole_sweep`: these are a sweep's live cells, and each has been created with its lane."""
+
     @abstractmethod
     def hosts(self) -> list[Host]:
         """Those that facejob made, found by their names."""

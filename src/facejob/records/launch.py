@@ -8,6 +8,10 @@ from pydantic import Field
 from facejob.records.base import Model, Record
 from facejob.records.spec import Spec
 
+NODE_RANK, NODE_ADDRESS = "FACEJOB_NODE_RANK", "FACEJOB_NODE_ADDRESS"
+"""All nodes get one launch. These variables tell each which it is, and where the others reach it."""
+HOST_ENDS_AT = "FACEJOB_HOST_ENDS_AT"
+"""When the scheduler will take the host away, in seconds since 1970."""
 _VARIABLE = "FACEJOB_LAUNCH_"
 _VARIABLE_LENGTH = 250  # Vast.ai allows 256 characters.
 
@@ -65,6 +69,14 @@ class Bootstrap(Model):
     script: str
 
 
+class Nodes(Model):
+    """How the agents of a job on several nodes work together."""
+
+    key: str = Field(repr=False)
+    patience: float
+    """How long they wait for each other to come."""
+
+
 class Launch(Record):
     spec: Spec
     folder: str
@@ -92,6 +104,9 @@ class Launch(Record):
     restarts: int = 0
     """How often the job may be resumed here after its container was replaced."""
     recovering: bool = False
+    nodes: Nodes | None = None
+    wrapper: list[str] = []
+    """Put before the job's command, to run it in an image that the agent is not in."""
 
     def secret_values(self) -> list[str]:
         keys = [a.credentials for a in (*self.stores, *self.input_access.values()) if a.credentials]

@@ -41,6 +41,13 @@ class Heartbeat(Record):
     gpu_idle_seconds: float = 0
 
 
+class Rendezvous(Record):
+    """Where node 0 waits for the other nodes. It is deleted once they have come."""
+
+    address: str
+    port: int
+
+
 class Ending(Record):
     """How the job ended. It is kept on the host, so that a restarted agent only saves."""
 

@@ -73,6 +73,9 @@ class Spec(Record):
     gpu: str | None = None
     disk_gb: int | None = None
     memory_gb: float | None = None
+    cpus: int | None = None
+    nodes: int = 1
+    """GPUs, memory and CPUs count for each."""
     store: str
     fallback_store: str | None = None
 

@@ -11,7 +11,7 @@ from facejob.base.parallel import in_order
 from facejob.records.base import RUN_ID_PATTERN, Record
 from facejob.records.hosts import Hosts, Publications
 from facejob.records.manifest import NUMBERED_PATTERN, Change, Manifest, with_changes
-from facejob.records.progress import Heartbeat, Result
+from facejob.records.progress import Heartbeat, Rendezvous, Result
 from facejob.records.spec import RunControl, Spec
 from facejob.records.sweep import Sweep
 from facejob.store.protocol import Store
@@ -27,6 +27,7 @@ NAMES: dict[type[Record], str] = {
     Hosts: "hosts.json",
     Publications: "published.json",
     Heartbeat: "heartbeat.json",
+    Rendezvous: "rendezvous.json",
     Result: "result.json",
     Sweep: "sweep.json",
 }

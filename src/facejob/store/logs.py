@@ -49,3 +49,33 @@ def read_log(records: Records, offset: int = 0) -> Iterator[bytes]:
         except NotFound:  # It was merged into a larger chunk just now.
             continue
         return
+
+
+def node_prefix(node: int) -> bytes:
+    """Of each line of a node other than 0."""
+    return b"[node %d] " % node
+
+
+class NodeFilter:
+    """One node's part of a log that arrives in pieces."""
+
+    def __init__(self, node: int) -> None:
+        self._node, self._held = node, b""
+        self._line_is_ours: bool | None = None
+        """None at the start of a line."""
+
+    def feed(self, data: bytes) -> bytes:
+        kept, text, self._held = [], self._held + data, b""
+        for line in re.findall(rb"[^\n]*\n|[^\n]+", text):
+            if self._line_is_ours is None:
+                if b"[node ".startswith(line) or re.fullmatch(rb"\[node \d+\]?", line):
+                    self._held = line
+                    break
+                named = re.match(rb"\[node (\d{1,6})\] ", line)
+                self._line_is_ours = self._node == (int(named[1]) if named else 0)
+                line = line[named.end() :] if named else line
+            if self._line_is_ours:
+                kept.append(line)
+            if line.endswith(b"\n"):
+                self._line_is_ours = None
+        return b"".join(kept)

@@ -8,16 +8,17 @@ import subprocess
 import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import psutil
 
 from facejob.agent.job.log import Log
 from facejob.base.threads import supervised
+from facejob.records.launch import Launch
 
 _PR_SET_CHILD_SUBREAPER = 36
 _QUIET_SECONDS = 2
@@ -30,6 +31,24 @@ class Writer(NamedTuple):
     appends: bool = False
     reads: bool = False
     """It works inside the file, as through a map, so the file's length says nothing."""
+    lives: Callable[[int], bool] | None = None
+    """For a process on another node."""
+
+    def is_alive(self) -> bool:
+        return (self.lives or JobProcess.is_alive)(self.pid)
+
+
+class RunningJob(Protocol):
+    """On one node or on several."""
+
+    exited: threading.Event
+
+    def writers(self) -> dict[int, Writer]: ...
+
+
+def command_for(launch: Launch, command: Sequence[str]) -> list[str]:
+    program = launch.python if command[0] in ("python", "python3") else command[0]
+    return [*launch.wrapper, program, *command[1:]]
 
 
 class JobProcess:
@@ -100,13 +119,13 @@ class JobProcess:
     def writers(self) -> dict[int, Writer]:
         """By the inode of each file that is open for writing, or mapped for it."""
         writers: dict[int, Writer] = {}
-        for path, inode, writer in self._written():
+        for path, inode, writer in self.written():
             writers.setdefault(inode, writer)
             with suppress(OSError):  # On an overlay, a map has the inode of the file underneath.
                 writers.setdefault(os.stat(path).st_ino, writer)
         return writers
 
-    def _written(self) -> Iterator[tuple[str, int, Writer]]:
+    def written(self) -> Iterator[tuple[str, int, Writer]]:
         for process in self._family():
             with suppress(psutil.Error, OSError):
                 for inode, path in _SHARED_MAP.findall(Path(f"/proc/{process.pid}/maps").read_bytes()):
@@ -123,9 +142,12 @@ class JobProcess:
             return bool(psutil.Process(pid).memory_info().vms)
         return False
 
+    def living(self) -> list[int]:
+        return [process.pid for process in self._family() if self.is_alive(process.pid)]
+
     def _being_written(self, folder: Path) -> set[int]:
         inodes = set()
-        for path, _, _ in self._written():
+        for path, _, _ in self.written():
             with suppress(OSError):
                 found = os.stat(path)
                 if path.startswith(f"{folder}/") and time.time() - found.st_mtime < _QUIET_SECONDS:
