@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from facejob.agent.file_kinds import Kind, is_log_name, is_model_name
-from facejob.agent.job.process import JobProcess, Writer
+from facejob.agent.job.process import RunningJob, Writer
 from facejob.agent.outputs import databases, formats
 from facejob.agent.outputs.file_events import FileEvents, History
 from facejob.agent.outputs.outbox import Outbox
@@ -105,7 +105,7 @@ class Watcher:
                 self._saves.begin(version)
             self._files[version.name] = _File(version, was_whole=True)
 
-    def follow(self, job: JobProcess) -> None:
+    def follow(self, job: RunningJob) -> None:
         pause = _SCAN_SECONDS
         while not job.exited.wait(pause):
             started = time.monotonic()
@@ -114,7 +114,7 @@ class Watcher:
             pause = max(_SCAN_SECONDS, 10 * (time.monotonic() - started))
             self.outbox.refill(self._saves.unfinished, needless=job.exited.is_set)
 
-    def expect_sigterm(self, job: JobProcess) -> None:
+    def expect_sigterm(self, job: RunningJob) -> None:
         self._sigterm = time.time(), job.writers()
 
     def finish(self, end: JobEnd) -> None:
@@ -293,7 +293,7 @@ class Watcher:
             version.verdict = Verdict.SUSPECT
         elif earlier_size and not version.size and version.kind == Kind.MODEL and not end:
             return  # A large file that is being truncated looks closed and empty for a while.
-        elif writer and not JobProcess.is_alive(writer.pid) and not (end and closed_at + LIVES_ON_SECONDS <= end.at):
+        elif writer and not writer.is_alive() and not (end and closed_at + LIVES_ON_SECONDS <= end.at):
             version.verdict = self._after_writer_went(file, end, writer, moved)
         else:
             version.verdict, self._settling[version] = Verdict.CLOSED, closed_at
