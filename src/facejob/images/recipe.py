@@ -21,7 +21,7 @@ AGENT_COMMAND = [f"{PREFIX}/agent/bin/python", "-I", "-m", "facejob.agent", "--i
 _PACKAGE = Path(__file__).parent.parent
 _AGENT_PACKAGES = ("agent", "inputs", "metrics", "store", "records", "base")
 """The agent and the layers below it. Of `providers` it needs only the modules that they all share."""
-_AGENT_NEEDS = ("botocore", "httpx", "huggingface-hub", "platformdirs", "psutil", "pydantic")
+_AGENT_NEEDS = ("botocore", "httpx", "huggingface-hub", "platformdirs", "psutil", "pydantic", "pynacl")
 
 
 def digest_of(*parts: str | bytes) -> str:

@@ -1,4 +1,6 @@
 import itertools
+from base64 import b64encode, urlsafe_b64encode
+from urllib.parse import quote, quote_plus
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,3 +15,12 @@ def test_masking_does_not_depend_on_how_the_stream_is_cut(pieces, data):
     masker = Masker(secrets)
     streamed = b"".join(masker.feed(text[start:end]) for start, end in itertools.pairwise(cuts)) + masker.feed(b"")
     assert streamed == Masker(secrets).mask(text) and b"secret" not in streamed
+
+
+@given(st.text("aZ9/+=?& ~é", min_size=12, max_size=40), st.binary(max_size=7), st.binary(max_size=4))
+def test_a_secret_is_masked_in_a_url_and_anywhere_in_base64(secret, before, after):
+    masker, around = Masker([secret]), before + secret.encode() + after
+    for alone in quote(secret).encode(), quote_plus(secret).encode(), b64encode(secret.encode()):
+        assert masker.mask(b"<%s>" % alone) == b"<***>"
+    for encoded in b64encode(around), urlsafe_b64encode(around):
+        assert len(masker.mask(encoded).replace(b"***", b"")) <= len(encoded) - len(secret.encode()) * 4 // 3 + 1

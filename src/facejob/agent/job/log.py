@@ -7,20 +7,19 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from facejob.base.secrets import secret_forms
 from facejob.base.text import one_line
 from facejob.base.units import GIB, MIB
 
 LOG_LIMIT = 4 * GIB
 _MEMORY_LIMIT = 32 * MIB
-_SHORTEST_SECRET = 4
 
 
 class Masker:
     """Hides secrets in a stream, even when one is split between two reads."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        values = {os.fsencode(part) for secret in secrets for part in (secret, *secret.splitlines())}
-        self._secrets = sorted((v for v in values if len(v) >= _SHORTEST_SECRET), key=len, reverse=True)
+        self._secrets = [os.fsencode(form) for form in secret_forms(secrets)]
         self._pattern = re.compile(b"|".join(map(re.escape, self._secrets)))
         self._held = b""
 
@@ -90,6 +89,13 @@ class Log:
                 self.dropped += len(text)
             if not data:
                 return
+
+    def add_lines(self, lines: bytes) -> None:
+        """Whole lines from another node, which has masked them."""
+        if self._on_disk < LOG_LIMIT and len(self._in_memory) < _MEMORY_LIMIT:
+            self._append(lines if self._at_line_start else b"\n" + lines)
+        else:
+            self.dropped += len(lines)
 
     def _append(self, data: bytes) -> None:
         with self._lock, suppress(OSError):
