@@ -36,6 +36,8 @@ class Input(Model):
     """`local` is mounted, and `stored` is an upload or other runs' outputs. Otherwise `s3`, `hf` or `https`."""
     source: str
     digest: str | None = None
+    version: str | None = None
+    """It changes with the content, where the digest is known only once the host has fetched it."""
     size: int = 0
     prefixes: dict[str, str] = {}
     """For `stored`: where in the run's store the files of each subfolder are."""

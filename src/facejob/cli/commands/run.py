@@ -154,6 +154,11 @@ def run(
 @_with_request_flags
 def sweep(
     grid: Annotated[list[str] | None, Option(metavar="KEY=A,B", help="The values of one parameter.")] = None,
+    ranges: Annotated[
+        list[str] | None, Option("--range", metavar="KEY=LOW:HIGH[:log]", help="Where --sample draws a parameter.")
+    ] = None,
+    sample: Annotated[int | None, Option(metavar="N", help="Draw this many cells at random.")] = None,
+    seed: Annotated[int, Option(metavar="N", help="Of --sample.")] = 0,
     max_parallel: Annotated[int, Option(metavar="N", help="Runs at a time.")] = 1,
     sort: Annotated[str | None, Option(metavar="METRIC[:min|max]", help="Order of the final table.")] = None,
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write the table here.")] = None,
@@ -164,13 +169,14 @@ def sweep(
     as_json: Json = False,
     **flags: Any,
 ) -> None:
-    """Run a grid of parameters. Run it again to finish what is missing."""
+    """Run a grid or a random sample of parameters. Run it again to finish what is missing."""
     from facejob.cli.views.sweep import print_sweep
-    from facejob.runner.drive.sweep import cells_of, run_sweep, split_values
+    from facejob.runner.drive.sweep import run_sweep
+    from facejob.runner.plan.search_space import SearchSpace
 
     # Shipping the table would change the code, and so make the next command a new sweep.
     request = _request(**flags).model_copy(update={"not_code": [csv.resolve()] if csv else []})
-    values = {key: split_values(text) for key, text in _pairs("--grid", grid).items()}
+    space = SearchSpace.parse(_pairs("--grid", grid), _pairs("--range", ranges), sample, seed)
     if csv and (csv.is_dir() or not csv.parent.is_dir()):
         raise FacejobError(f"--csv {csv} is a folder, or is in one that doesn't exist.")
     with client_for(request.store, as_json, request.fallback_store) as client:
@@ -178,12 +184,12 @@ def sweep(
             from facejob.cli.views.plan import print_plan
             from facejob.runner.plan.dry_run import plan_only
 
-            plan = plan_only(client, request.model_copy(update={"max_cost": None}), cells_of(values, request.params))
+            plan = plan_only(client, request.model_copy(update={"max_cost": None}), space.cells(request.params))
             plan.runs, plan.total_limit = len(plan.variants), request.max_cost
             print_plan(client, plan, as_json=as_json)
             return
         confirm = _confirming(client, yes)
-        outcome = run_sweep(client, request, values, confirm, max_parallel=max_parallel, name=name, detach=detach)
+        outcome = run_sweep(client, request, space, confirm, max_parallel=max_parallel, name=name, detach=detach)
         client.reporter.close()
         print_sweep(outcome, sort, csv, as_json=as_json)
     raise Exit(outcome.exit)

@@ -1,9 +1,7 @@
 """A grid of runs. Its id comes from what it runs, so running it again finishes only what is missing."""
 
-import itertools
 import json
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,6 +12,7 @@ from facejob.images.recipe import digest_of
 from facejob.providers.registry import traits_of
 from facejob.records.ids import first_id_of_cell, spell
 from facejob.records.receipt import Receipt
+from facejob.records.spec import Input
 from facejob.records.sweep import Sweep
 from facejob.runner.client import Client
 from facejob.runner.drive.driver import Driver
@@ -22,12 +21,11 @@ from facejob.runner.drive.start import Confirm, agree, check, order_of
 from facejob.runner.hosts.teardown import settle
 from facejob.runner.plan.plan import Plan, make_plan, spec_of
 from facejob.runner.plan.request import RunRequest
+from facejob.runner.plan.search_space import SearchSpace
 from facejob.runner.runs.lookup import tries_of
 from facejob.runner.runs.receipt import make_receipt, own_cost
 from facejob.runner.runs.state import RunState
 from facejob.store.layout import sweep_records
-
-MOST_CELLS = 10_000
 
 
 @dataclass
@@ -48,43 +46,17 @@ class SweepOutcome:
         return next(Exit(code) for code in (2, 6, 4, 7, 1, 3, 5, 0) if code in codes)
 
 
-def split_values(text: str) -> list[str]:
-    """At commas outside brackets, so that a value may be a JSON list."""
-    values, depth = [""], 0
-    for character in text:
-        depth += (character in "[{") - (character in "]}")
-        if character == "," and not depth:
-            values.append("")
-        else:
-            values[-1] += character
-    return [value.strip() for value in values if value.strip()]
-
-
-def cells_of(grid: Mapping[str, Sequence[Any]], params: Mapping[str, Any]) -> list[Mapping[str, Any]]:
-    if not grid:
-        raise FacejobError("a sweep needs a grid: --grid KEY=A,B.")
-    for key, values in grid.items():
-        if key in params:
-            raise FacejobError(f"{key} is given both with -p and with --grid.")
-        if not values or len(set(map(str, values))) < len(values):
-            raise FacejobError(f"the grid of {key} is empty or has a value twice.")
-    if (count := math.prod(map(len, grid.values()))) > MOST_CELLS:
-        raise FacejobError(f"the grid has {count:,} cells. A sweep has at most {MOST_CELLS:,}.")
-    names = sorted(grid)
-    return [dict(zip(names, values, strict=True)) for values in itertools.product(*(grid[name] for name in names))]
-
-
 def run_sweep(
     client: Client,
     request: RunRequest,
-    grid: Mapping[str, Sequence[Any]],
+    space: SearchSpace,
     confirm: Confirm,
     *,
     max_parallel: int = 1,
     name: str = "",
     detach: bool = False,
 ) -> SweepOutcome:
-    values = cells_of(grid, request.params)
+    values = space.cells(request.params)
     if request.publish or request.resume or max_parallel < 1:
         raise FacejobError("a sweep takes no --publish or --resume, and a --max-parallel of at least 1.")
     plan = make_plan(client, request.model_copy(update={"max_cost": None}), values)
@@ -93,7 +65,7 @@ def run_sweep(
     if len({json.dumps([variant.command, variant.params]) for variant in plan.variants}) < len(values):
         raise FacejobError("two cells of the grid have the same parameters.")
     code = check(client, plan)
-    sweep_id = _sweep_id(plan, name)
+    sweep_id = _sweep_id(plan, name, space)
     with client.ledger.working_on(sweep_id, wait=False) as free:
         if not free:
             raise FacejobError(f"sweep {sweep_id} is being run by another command on this machine.")
@@ -128,12 +100,20 @@ def _so_far(cell: Cell) -> Receipt | None:
     return make_receipt(cell.run, cell.state or RunState("starting", lease=cell.run.lease)) if cell.run else None
 
 
-def _sweep_id(plan: Plan, name: str) -> str:
+def _sweep_id(plan: Plan, name: str, space: SearchSpace) -> str:
     spec = plan.spec
     runs = [[variant.command, variant.params] for variant in plan.variants]
-    inputs = [[given.name, given.digest or given.source] for given in spec.inputs]
+    if space.sample:  # A larger sample adds cells to the same sweep.
+        runs = [runs[0], space.identity]
+    inputs = [[given.name, _content_of(given)] for given in spec.inputs]
     identity = json.dumps([name, spec.store, spec.job, spec.code.sha256, spec.env, inputs, runs], sort_keys=True)
     return spell(int(digest_of(identity), 16), 12)
+
+
+def _content_of(given: Input) -> str:
+    if given.digest and given.member and not given.prefixes:  # The digest may be of all that `member` is in.
+        return f"{given.digest}/{given.member}"
+    return given.digest or " ".join(filter(None, [given.source, given.version]))
 
 
 def _look_at(client: Client, plan: Plan, sweep_id: str, number: int) -> Cell:
