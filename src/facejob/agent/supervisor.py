@@ -22,6 +22,7 @@ from facejob.agent.outputs.verdicts import JobEnd
 from facejob.agent.outputs.watcher import Watcher
 from facejob.agent.outside.files import Outside
 from facejob.agent.status.heartbeat import HeartbeatSender
+from facejob.agent.status.metrics import follow_metrics
 from facejob.agent.upload.saving import Saving
 from facejob.base.errors import FacejobError
 from facejob.base.text import readable_name
@@ -120,6 +121,12 @@ class Supervisor:
         supervised("noticing writes", lambda: watcher.events.follow(job.exited), self.log.report, job.exited)
         supervised("guarding the disk", lambda: watcher.outbox.guard_disk(job.exited), self.log.report, job.exited)
         self.saving.follow(watcher, self._cannot_save(watcher))
+        supervised(
+            "reading the metrics",
+            lambda: follow_metrics(spec, watcher, self.log.mask, self.heartbeats.update, job.exited),
+            self.log.report,
+            job.exited,
+        )
         if spec.gpu:
             supervised("watching the GPU", self.heartbeats.follow_gpus, self.log.report, job.exited)
 

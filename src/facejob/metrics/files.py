@@ -1,41 +1,107 @@
-"""Reading metrics.json and metrics.jsonl, as any job may have written them."""
+"""Which of a job's files hold metrics, and reading one."""
 
 import json
-import math
-from contextlib import suppress
-from typing import Any
+import re
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from typing import Any, NamedTuple
 
-from pydantic_core import from_json, to_json
-
+from facejob.base.globs import Globs
 from facejob.base.units import MIB
+from facejob.metrics.curves import Reading
+from facejob.metrics.downloads import downloaded_among
+from facejob.metrics.json_files import read_json, read_lines, with_histories
+from facejob.records.spec import Spec
 
 METRICS_FILE = "metrics.json"
 SERIES_FILE = "metrics.jsonl"
 METRICS_LIMIT = 4 * MIB
+"""Of metrics.json, which goes into the receipt whole."""
+TEXT_LIMIT = 256 * MIB
+
+
+class Format(IntEnum):
+    """Where two have the same metric, the earlier one counts."""
+
+    OWN = 0
+    NAMED = 1
+    RESULTS = 2
+    SERIES = 3
+    TRAINER_STATE = 4
+    TABLE = 5
+    EVENTS = 6
+
+
+_FORMATS = {
+    METRICS_FILE: Format.RESULTS,
+    SERIES_FILE: Format.SERIES,
+    "all_results.json": Format.RESULTS,
+    "trainer_state.json": Format.TRAINER_STATE,
+    "metrics.csv": Format.TABLE,
+    "results.csv": Format.TABLE,
+}
+_EVENTS = re.compile(r"(^|/)events\.out\.tfevents[^/]*$")
+_READABLE = (".json", ".jsonl", ".ndjson", ".csv", ".tsv", ".txt", ".log")
+
+
+class MetricFile(NamedTuple):
+    name: str
+    size: int
+    modified: float
+    blocks: Callable[[], Iterable[bytes]]
+    """They raise at their end if the bytes were not the stored ones."""
+    inherited: bool = False
+    inherited_size: int = 0
+    """So many of its first bytes are from the run that this one resumed."""
+
+
+def formats_of(names: Iterable[str], spec: Spec) -> dict[str, Format]:
+    """Those of a job's files that hold metrics."""
+    files, named, wanted = list(names), spec.metric_files, Globs(spec.metric_files)
+    formats = {}
+    for name in files:
+        base = name.rpartition("/")[2]
+        if name == METRICS_FILE:
+            formats[name] = Format.OWN
+        elif named and name in wanted and (name in named or base.lower().endswith(_READABLE) or _EVENTS.search(base)):
+            formats[name] = Format.NAMED
+        elif base in _FORMATS:
+            formats[name] = _FORMATS[base]
+        elif "tfevents" in base and _EVENTS.search(base):
+            formats[name] = Format.EVENTS
+        elif base.endswith("_results.json"):
+            formats[name] = Format.RESULTS
+    downloaded = downloaded_among(files) if formats else lambda _: False
+    for name, kind in list(formats.items()):
+        is_stray = name.endswith("_results.json") and re.sub("[^/]*$", "all_results.json", name, count=1) not in formats
+        if kind > Format.NAMED and (is_stray or downloaded(name)):
+            del formats[name]
+    return formats
+
+
+def read(file: MetricFile, kind: Format) -> Reading:
+    """Raises ValueError."""
+    if _EVENTS.search(file.name):
+        from facejob.metrics.tensorboard import read_events
+
+        return read_events(file.blocks())
+    if file.size > (limit := METRICS_LIMIT if kind == Format.OWN else TEXT_LIMIT):
+        raise ValueError(f"it is larger than {limit // MIB} MiB")
+    data = b"".join(file.blocks())
+    return read_text(file.name, data.decode(json.detect_encoding(data), "replace"), kind)
+
+
+def read_text(name: str, text: str, kind: Format) -> Reading:
+    suffix = name.rpartition(".")[2].lower()
+    if suffix in ("jsonl", "ndjson"):
+        return read_lines(text)
+    if suffix == "json" or (suffix not in ("csv", "tsv") and re.match(r"\s*[{[]", text)):
+        reading = read_json(text)
+        return reading if kind == Format.OWN else with_histories(reading)
+    from facejob.metrics.csv_files import read_table
+
+    return read_table(text, needs_step=kind != Format.NAMED)
 
 
 def parse_metrics(data: bytes) -> dict[str, Any]:
-    """One JSON object, with NaN and infinities as text. Raises ValueError."""
-    if len(data) > METRICS_LIMIT:
-        raise ValueError(f"it is larger than {METRICS_LIMIT // MIB} MiB")
-    try:
-        metrics = json.loads(data, parse_constant=str, parse_float=_finite)
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
-    if not isinstance(metrics, dict):
-        raise ValueError("it is not a JSON object")
-    from_json(to_json([[metrics]]))  # What could not be read back from a record is refused here.
-    return metrics
-
-
-def parse_series(data: bytes) -> list[dict[str, Any]]:
-    """The rows that can be read: the last is often cut off."""
-    rows = []
-    for line in data.splitlines():
-        with suppress(ValueError):
-            rows.append(parse_metrics(line))
-    return rows
-
-
-def _finite(text: str) -> float | str:
-    return float(text) if math.isfinite(float(text)) else text
+    return read(MetricFile(METRICS_FILE, len(data), 0, lambda: [data]), Format.OWN).final

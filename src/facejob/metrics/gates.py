@@ -4,9 +4,12 @@ import math
 import operator
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from typing import Any, NamedTuple
 
 from facejob.base.errors import FacejobError
+from facejob.base.text import some
+from facejob.metrics.names import flat
 from facejob.records.receipt import Verdict
 
 _COMPARISONS = {">=": operator.ge, "<=": operator.le, "==": operator.eq, ">": operator.gt, "<": operator.lt}
@@ -38,7 +41,7 @@ class Gate(NamedTuple):
         if value is not None:
             detail = f"{self.metric} is {value!r}"
         elif found is None:
-            detail = f"metrics.json has no {self.metric}"
+            detail = f"the run has no metric {self.metric}{_hint(self.metric, metrics)}"
         else:
             detail = f"{self.metric} is {repr(found)[:40]}, not a finite number"
         passed = not objection and value is not None and _COMPARISONS[self.comparison](value, self.threshold)
@@ -49,6 +52,12 @@ class Gate(NamedTuple):
             threshold=self.threshold,
             detail=f"{detail}; {objection}" if objection else detail,
         )
+
+
+def _hint(name: str, metrics: Mapping[str, Any]) -> str:
+    names = list(flat(metrics))
+    close = [other for other in names if other.endswith(f"/{name}")] or get_close_matches(name, names) or names
+    return f", but it has {some(close)}" if close else ""
 
 
 def _look_up(metrics: Mapping[str, Any], name: str) -> Any:

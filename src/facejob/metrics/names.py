@@ -1,8 +1,11 @@
 """What the names and values of metrics mean."""
 
+import json
 import re
 from collections.abc import Iterable, Mapping
 from typing import Any
+
+from facejob.base.text import one_line
 
 STEP_NAMES = ("step", "global_step", "_step", "iteration", "iter", "iter_num", "update", "epoch")
 """What a curve is drawn against, the finest first."""
@@ -23,6 +26,12 @@ def flat(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def is_number(value: object) -> bool:
     return type(value) is float or (type(value) is int and abs(value) < 1e308)
+
+
+def shown(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.6g}"
+    return "" if value is None else one_line(value if isinstance(value, str) else json.dumps(value))
 
 
 def lower_is_better(metric: str) -> bool:

@@ -30,7 +30,7 @@ class Heartbeat(Record):
     job_ended_at: float | None = None
     exit_code: int | None = None
     metrics: dict[str, Any] = {}
-    """The last row of metrics.jsonl."""
+    """The latest value of each."""
     bytes_sent: int = 0
     bytes_waiting: int = 0
     point_at: float | None = None
@@ -71,6 +71,7 @@ class Result(Ending):
     manifest: Annotated[str, StringConstraints(pattern=f"^{MANIFEST_PATTERN}$")]
     file_count: int
     metrics: dict[str, Any] = {}
+    metric_sources: dict[str, str] = {}
     missing_outputs: list[str] = []
     hold_seconds: float = 0
     sealed_at: float

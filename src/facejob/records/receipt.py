@@ -72,6 +72,8 @@ class Receipt(Record):
     sample: bool
     params: dict[str, Any]
     metrics: dict[str, Any]
+    metric_sources: dict[str, str] = {}
+    """The file that each metric came from."""
     gates: list[Verdict]
     artifacts: list[Artifact]
     restore_point: RestorePoint | None

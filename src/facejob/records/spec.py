@@ -103,6 +103,8 @@ class Spec(Record):
     accept_loss: bool = False
     sweep: str | None = None
 
+    metric_files: list[str] = []
+    """Globs of the files with the final metrics, where no library's own are meant."""
     gates: list[str] = []
     """From the command line."""
     job_gates: list[str] = []

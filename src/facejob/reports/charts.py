@@ -1,14 +1,14 @@
 """The geometry of a report's line charts."""
 
 import math
+from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-from facejob.reports.tables import flat, is_number
+from facejob.metrics.curves import Curve
+from facejob.metrics.names import by_interest
 
 WIDTH, HEIGHT, LEFT, BOTTOM, TOP, RIGHT = 420, 240, 56, 36, 10, 14
-_STEP_NAMES = ("step", "global_step", "iteration", "update", "epoch")
 _MOST_POINTS, _MOST_CHARTS = 400, 24
 
 Point = tuple[float, float]
@@ -24,35 +24,38 @@ class Chart:
     y_ticks: list[tuple[float, str]]
 
 
-def charts_of(series: Sequence[Sequence[Mapping[str, Any]]]) -> list[Chart]:
-    """One for each numeric column of the runs' metrics.jsonl."""
-    runs = [[flat(row) for row in rows] for rows in series]
-    names = dict.fromkeys(name for rows in runs for row in rows for name, value in row.items() if is_number(value))
-    charts = []
-    for name in [name for name in names if name not in _STEP_NAMES][:_MOST_CHARTS]:
-        having = [[row for row in rows if is_number(row.get(name)) and abs(row[name]) < 1e300] for rows in runs]
-        every = [row for rows in having for row in rows]
-        x = next(
-            (s for s in _STEP_NAMES if all(is_number(row.get(s)) and abs(row[s]) < 1e300 for row in every)),
-            None,
+def charts_of(runs: Sequence[Mapping[str, Curve]]) -> list[Chart]:
+    """One for each metric, and for each thing that runs draw it against."""
+    return [
+        _chart(
+            name,
+            x_label,
+            {
+                number: list(zip(curve.xs, curve.ys, strict=True))
+                for number, curves in enumerate(runs)
+                if (curve := curves.get(name)) and curve.x_label == x_label
+            },
         )
-        lines = {
-            number: _thinned([(row[x] if x else index, row[name]) for index, row in enumerate(rows, 1)])
-            for number, rows in enumerate(having)
-            if rows
-        }
-        if lines:
-            charts.append(_chart(name, x or "row", lines))
-    return charts
+        for name, x_label in chart_names(runs)[:_MOST_CHARTS]
+    ]
 
 
-def _thinned(points: list[Point]) -> list[Point]:
-    """The lowest and highest of each stretch, so that spikes stay."""
-    stretch = math.ceil(2 * len(points) / _MOST_POINTS)
-    if len(points) <= _MOST_POINTS:
-        return points
-    stretches = (points[start : start + stretch] for start in range(0, len(points), stretch))
-    return [p for part in stretches for p in sorted({f(part, key=lambda p: p[1]) for f in (min, max)})]
+def chart_names(runs: Sequence[Mapping[str, Curve]]) -> list[tuple[str, str]]:
+    names = by_interest(dict.fromkeys(name for curves in runs for name in curves))
+    return list(dict.fromkeys((name, curves[name].x_label) for name in names for curves in runs if name in curves))
+
+
+def thinned(curve: Curve, most: int = _MOST_POINTS) -> Curve:
+    """The ends, and the lowest and highest of each stretch, so that spikes stay."""
+    count = len(curve.ys)
+    if count <= most:
+        return curve
+    stretch, kept = math.ceil(2 * count / most), {0, count - 1}
+    for start in range(0, count, stretch):
+        part = curve.ys[start : start + stretch].tolist()
+        kept |= {start + part.index(min(part)), start + part.index(max(part))}
+    xs, ys = (array("d", map(values.__getitem__, sorted(kept))) for values in (curve.xs, curve.ys))
+    return Curve(curve.x_label, xs, ys)
 
 
 def _chart(title: str, x_label: str, lines: dict[int, list[Point]]) -> Chart:

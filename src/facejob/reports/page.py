@@ -4,7 +4,6 @@ import base64
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from jinja2 import Environment, StrictUndefined
 
@@ -12,18 +11,19 @@ from facejob.base import units
 from facejob.base.errors import CorruptError
 from facejob.base.parallel import in_order
 from facejob.base.units import MIB
-from facejob.metrics.files import SERIES_FILE, parse_series
+from facejob.metrics.curves import Curve
 from facejob.records.receipt import Receipt
 from facejob.reports import charts, tables
 from facejob.runner.client import Client
 from facejob.runner.runs import artifacts
 from facejob.runner.runs.lookup import find_run, is_sweep_id, runs_of_sweep
+from facejob.runner.runs.metrics import curves_of
 from facejob.runner.runs.receipt import make_receipt
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.status import look_at
 
 _FIGURE_TYPES = {".png": "image/png", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".svg": "image/svg+xml"}
-_FIGURES_IN_ALL, _MOST_FIGURES, _LARGEST_SERIES = 40 * MIB, 12, 64 * MIB
+_FIGURES_IN_ALL, _MOST_FIGURES = 40 * MIB, 12
 MOST_FILES = 200
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5fc9", "#8c8c8c")
 
@@ -31,7 +31,7 @@ _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 @dataclass
 class _Section:
     receipt: Receipt
-    series: list[dict[str, Any]] = field(default_factory=list)
+    curves: dict[str, Curve] = field(default_factory=dict)
     figures: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -50,7 +50,7 @@ def write_report(client: Client, typed: Sequence[str]) -> str:
         sections=sections,
         params=tables.differing_params(receipts),
         metrics=tables.metric_names(receipts)[:5],
-        charts=charts.charts_of([section.series for section in sections]),
+        charts=charts.charts_of([section.curves for section in sections]),
         frame=charts,
         longest=max((sum(receipt.phases.values()) for receipt in receipts), default=0) or 1,
         colour=lambda number: _COLOURS[number % len(_COLOURS)],
@@ -62,20 +62,20 @@ def write_report(client: Client, typed: Sequence[str]) -> str:
 def _section(run: Run, room: int) -> _Section:
     state = look_at(run)
     section, left_out = _Section(make_receipt(run, state)), 0
-    for stored in artifacts.current(artifacts.stored_versions(run, state)) if section.receipt.artifacts else ():
-        entry, kind = stored.entry, _FIGURE_TYPES.get(Path(stored.entry.path).suffix.lower())
-        try:
-            if entry.path == SERIES_FILE and entry.size <= _LARGEST_SERIES:
-                section.series = parse_series(artifacts.read_file(stored))
-            elif kind and entry.size <= room and len(section.figures) < _MOST_FIGURES:
+    files = artifacts.current(artifacts.stored_versions(run, state)) if section.receipt.artifacts else []
+    try:
+        section.curves = {name: charts.thinned(curve) for name, curve in curves_of(run.spec, files).items()}
+        for stored in files:
+            entry, kind = stored.entry, _FIGURE_TYPES.get(Path(stored.entry.path).suffix.lower())
+            if kind and entry.size <= room and len(section.figures) < _MOST_FIGURES:
                 room -= entry.size
                 data = base64.b64encode(artifacts.read_file(stored)).decode()
                 section.figures.append((entry.path, f"data:{kind};base64,{data}"))
-            elif kind or entry.path == SERIES_FILE:
+            elif kind:
                 left_out += 1
-        except CorruptError:
-            if not state.is_live:  # A live run may have pruned it just now.
-                raise
+    except CorruptError:
+        if not state.is_live:  # A live run may have pruned it just now.
+            raise
     if left_out:
         section.receipt.notes.append(f"{units.counted(left_out, 'figure')} left out to keep this page small.")
     return section

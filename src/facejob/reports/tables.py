@@ -11,13 +11,8 @@ from facejob.base.text import one_line
 from facejob.metrics.names import flat as flat
 from facejob.metrics.names import is_number as is_number
 from facejob.metrics.names import lower_is_better as lower_is_better
+from facejob.metrics.names import shown as shown
 from facejob.records.receipt import Receipt
-
-
-def shown(value: object) -> str:
-    if isinstance(value, float):
-        return f"{value:.6g}"
-    return "" if value is None else one_line(value if isinstance(value, str) else json.dumps(value))
 
 
 def differing_params(receipts: Sequence[Receipt]) -> list[str]:

@@ -1,6 +1,5 @@
 """Heartbeats out and the client's wishes in, through the store and through the host's own folder."""
 
-import os
 import threading
 import time
 from collections.abc import Callable
@@ -12,7 +11,6 @@ from facejob.agent.job.limits import Limits
 from facejob.agent.job.log import Log
 from facejob.agent.status.pacing import Pacing
 from facejob.base.errors import FacejobError
-from facejob.metrics.files import SERIES_FILE, parse_series
 from facejob.providers.host_folder import HostFolder
 from facejob.records.progress import Heartbeat
 from facejob.records.spec import RunControl
@@ -50,7 +48,7 @@ class HeartbeatSender:
 
     def follow_folder(self) -> None:
         while not self.stopped.wait(_LOCAL_SECONDS):
-            self.update(**self.saving(), metrics=self._latest_metrics())
+            self.update(**self.saving())
             with suppress(FacejobError):
                 self._limits.obey(self._local.read(RunControl))
 
@@ -72,13 +70,3 @@ class HeartbeatSender:
                 busy_at = time.monotonic() if any(gpu.percent for gpu in gpus) else busy_at
                 self.update(gpus=gpus, gpu_idle_seconds=time.monotonic() - busy_at)
             time.sleep(_GPU_SECONDS)
-
-    def _latest_metrics(self) -> dict[str, Any]:
-        path = self._folder.work / SERIES_FILE
-        with suppress(OSError):
-            if path.is_file():
-                with path.open("rb") as file:
-                    file.seek(max(0, os.fstat(file.fileno()).st_size - 4096))
-                    rows = parse_series(os.fsencode(self._log.mask(os.fsdecode(file.read(4096)))))
-                return rows[-1] if rows else self.heartbeat.metrics
-        return self.heartbeat.metrics

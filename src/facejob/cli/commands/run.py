@@ -66,6 +66,9 @@ def _request(
         str | None, Option(metavar="ARGS", help="Added to the command when a restore point was restored.")
     ] = None,
     retries: Annotated[int, Option(metavar="N", help="Resume on a new host if one is lost.")] = 0,
+    metrics: Annotated[
+        list[str] | None, Option(metavar="FILE", help="JSON, CSV or TensorBoard events with the final metrics.")
+    ] = None,
     gates: Gates = None,
     publish: Annotated[str | None, Option(metavar="REPO", help="Publish to the Hub if the gate is passed.")] = None,
     no_gate: NoGate = False,

@@ -24,6 +24,7 @@ def print_receipt(receipt: Receipt, *, as_json: bool, store: str | None = None, 
     print(f"\nRun {receipt.run_id}{named} {status}{reason}")
     metrics = flat(receipt.metrics)
     headline = list(metrics) if full else metric_names([receipt])[:4]
+    sources = dict.fromkeys(receipt.metric_sources.values())
     print_fields(
         [
             ("job", receipt.job + " (sample run: its figures are not results)" * receipt.sample),
@@ -36,6 +37,7 @@ def print_receipt(receipt: Receipt, *, as_json: bool, store: str | None = None, 
                 if full
             ),
             ("metrics", not full and "  ".join(f"{name} {shown(metrics[name])}" for name in headline)),
+            ("read from", {*sources} - {"metrics.json"} and some(sources, 3)),
             *(("gate", f"{'passed' if v.passed else 'MISSED'} {v.gate} ({v.detail})") for v in receipt.gates),
             ("files", _files(receipt)),
             ("restore", (full or receipt.status != "succeeded") and _restore_point(receipt)),

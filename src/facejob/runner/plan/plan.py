@@ -128,6 +128,7 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         max_cost=_checked_cost(request.max_cost),
         accept_loss=request.accept_loss,
         retries=request.retries,
+        metric_files=_stored_globs(request.metrics, inputs),
         gates=[str(Gate.parse(gate)) for gate in request.gates],
         job_gates=[str(Gate.parse(gate)) for gate in declared.gate],
         published=declared.publish_files,

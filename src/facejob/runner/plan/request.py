@@ -58,6 +58,7 @@ class RunRequest(Model):
     resume: str | None = None
     resume_args: str | list[Text] | None = None
     retries: int = 0
+    metrics: Texts = []
     gates: Texts = []
     publish: str | None = None
     no_gate: bool = False

@@ -10,14 +10,17 @@ from pathlib import Path
 from facejob.base.errors import CorruptError, FacejobError
 from facejob.base.globs import Globs
 from facejob.base.text import some
-from facejob.metrics.files import METRICS_FILE, METRICS_LIMIT, parse_metrics
+from facejob.metrics.files import METRICS_FILE
 from facejob.records.hosts import Publication, Publications
 from facejob.records.receipt import Receipt, Verdict
+from facejob.records.spec import Spec
 from facejob.runner.client import Client
 from facejob.runner.runs import artifacts
 from facejob.runner.runs.artifacts import Stored
+from facejob.runner.runs.metrics import final_metrics_of
 from facejob.runner.runs.receipt import judge
 from facejob.runner.runs.run import Run
+from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import look_at
 from facejob.store.download import describe
 
@@ -81,7 +84,7 @@ def publish(
     if state.trouble and not state.result:
         raise FacejobError(state.trouble)
     files = artifacts.current(artifacts.stored_versions(run, state)) if state.result else []
-    metrics = _stored_metrics(files)
+    metrics = _stored_metrics(spec, state, files)
     outcome = Published(repo, judge(spec, state, metrics, gates))
     if state.status != "succeeded":
         outcome.objection = f"the run's status is {state.status}"
@@ -131,15 +134,10 @@ def publish_as_intended(run: Run, receipt: Receipt) -> None:
     receipt.gates, receipt.published = outcome.verdicts, [*filter(None, [outcome.publication])]
 
 
-def _stored_metrics(files: Sequence[Stored]) -> dict[str, object]:
-    """The file's checked bytes are judged, not the result's copy of them."""
-    for stored in files:
-        if stored.entry.path == METRICS_FILE and stored.entry.size <= METRICS_LIMIT:
-            try:
-                return parse_metrics(artifacts.read_file(stored))
-            except ValueError:
-                break
-    return {}
+def _stored_metrics(spec: Spec, state: RunState, files: Sequence[Stored]) -> dict[str, object]:
+    """The files' checked bytes are judged, not the result's copy. Only the host knew which values it had inherited."""
+    final, own = final_metrics_of(spec, files), state.result.metrics if state.result else {}
+    return {name: value for name, value in final.values.items() if name in own}
 
 
 def _chosen(run: Run, files: list[Stored], include: Sequence[str]) -> list[Stored]:

@@ -8,6 +8,7 @@ from typing import Any
 
 from facejob.base.errors import FacejobError
 from facejob.base.text import some
+from facejob.metrics.files import METRICS_FILE
 from facejob.metrics.gates import Gate
 from facejob.records.hosts import Publications
 from facejob.records.receipt import Cost, CostLine, Receipt, RestorePoint, Verdict
@@ -75,6 +76,7 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
         sample=spec.sample,
         params=spec.params,
         metrics=metrics,
+        metric_sources=(result and result.metric_sources) or dict.fromkeys(metrics, METRICS_FILE),
         gates=judge(spec, state, metrics) if judged else [],
         artifacts=[artifacts.artifact_of(stored) for stored in files],
         restore_point=_restore_point(point, state),
