@@ -3,13 +3,13 @@
 import time
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from contextlib import suppress
 from typing import Any
 
 from facejob.agent.job.log import LOG_LIMIT, Log
 from facejob.agent.outputs.versions import Version
 from facejob.agent.outputs.watcher import Watcher
 from facejob.agent.status.log_shipper import LogShipper
+from facejob.agent.status.metrics import record_metrics
 from facejob.agent.upload.commits import Commits
 from facejob.agent.upload.sealing import make_self_contained
 from facejob.agent.upload.sync import Sync
@@ -17,13 +17,12 @@ from facejob.base.globs import Globs
 from facejob.base.text import readable_name, some
 from facejob.base.threads import in_background, supervised
 from facejob.base.units import size
-from facejob.metrics.files import METRICS_FILE, METRICS_LIMIT, parse_metrics
 from facejob.providers.host_folder import HostFolder
+from facejob.records.manifest import FileEntry
 from facejob.records.outside import as_written
 from facejob.records.progress import Ending, Result
 from facejob.records.spec import Spec
 from facejob.store.layout import Records
-from facejob.store.protocol import SourceChanged
 from facejob.store.retry import ServiceError
 
 _LIVE_RETRY_SECONDS = 60  # After this, a newer restore point may take the place of the one that was begun.
@@ -34,6 +33,7 @@ class Saving:
     def __init__(self, spec: Spec, records: Records, folder: HostFolder, log: Log, *, fresh: bool) -> None:
         self.records, self._spec, self._folder, self._log, self._fresh = records, spec, folder, log, fresh
         self.shipper = LogShipper(log, records, fresh=fresh)
+        self.restored: Mapping[str, FileEntry] = {}
         self.sync: Sync | None = None
         self.syncing: Future[None] | None = None
         self.shipping: Future[None] | None = None
@@ -96,21 +96,10 @@ class Saving:
             hold_seconds=held_seconds + self.records.store.retry_budget.waited,
             sealed_at=time.time(),
         )
-        try:
-            result.metrics = self._metrics(latest.get(METRICS_FILE))
-        except ValueError as error:
-            result.notes.append(f"{METRICS_FILE} is stored but can't be read: {error}.")
+        record_metrics(result, self._spec, latest, self.restored, self._log.mask)
         if ending.status == "succeeded":
             _require_outputs(result, self._spec, latest)
         self.records.write(result)
-
-    def _metrics(self, version: Version | None) -> dict[str, object]:
-        with suppress(SourceChanged):
-            if version and version.entry:
-                with version.opened() as source:
-                    data = source.read(0, min(source.size, METRICS_LIMIT + 1))
-                return parse_metrics(self._log.mask(data.decode("utf-8-sig")).encode())
-        return {}
 
 
 def _require_outputs(result: Result, spec: Spec, latest: Mapping[str, Version]) -> None:
