@@ -7,6 +7,7 @@ import json
 import os
 import re
 import threading
+from email.utils import formatdate
 from functools import cache
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -38,6 +39,7 @@ class Cloud(HttpServer):
         self.folder, self.engine = folder, engine
         self.machines, self.requests, self.violations = [], [], []
         self.trouble, self.habits, self.machine_env = [], set(), {}
+        self.clock_ahead = 0
         self.on_destroy = lambda machine: None
         self._lock = threading.Lock()
 
@@ -63,6 +65,9 @@ class Cloud(HttpServer):
         key = request.headers.get("Authorization", "").removeprefix("Bearer ")
         own = next((machine for machine in self.machines if machine.key == key), None)
         self.requests.append((request.command, path, "host" if own else "account"))
+        dated = {"Date": formatdate(usegmt=True)}
+        if not key:
+            return request.reply(401, {"detail": "no key"}, dated)
         if "urllib" in request.headers.get("User-Agent", "") or (own and "own-key-forbidden" in self.habits):
             return request.reply(403, {"detail": "forbidden"})
         if key != ACCOUNT_KEY and not (own and (own.id in path or path == "/graphql")):
@@ -72,9 +77,12 @@ class Cloud(HttpServer):
         self._check(request.command, path, query, body)
         machine = next((machine for machine in self.existing() if machine.id in path.split("/")), None)
         answer = self.route(request.command, path, query, body, machine, own)
-        return request.reply(*answer) if answer else request.reset()
+        return request.reply(answer[0], *answer[1:] or [b""], dated) if answer else request.reset()
 
-    def rent(self, name, env, image, command, login):
+    def meter(self):
+        return sum(machine.meter() for machine in self.machines)
+
+    def rent(self, name, env, image, command, login, usd_per_hour=0, usd_per_gb=0):
         """The new machine, or None, and what goes wrong."""
         with self._lock:
             trouble = self.trouble.pop(0) if self.trouble else None
@@ -83,7 +91,9 @@ class Cloud(HttpServer):
         machine = Machine(self.folder, name, env, image, command, engine=self.engine, login=login)
         machine.extra_env = dict(zip(self.variables, (machine.id, machine.key), strict=True)) | self.machine_env
         machine.extra_env |= {"BROKEN_GPU": "1"} if trouble == "broken-gpu" else {}
-        machine.on_destroy = self.on_destroy
+        machine.on_destroy, machine.usd_per_hour, machine.usd_per_gb = self.on_destroy, usd_per_hour, usd_per_gb
+        if self.clock_ahead:
+            machine.set_clock(self.clock_ahead)
         self.machines.append(machine)
         if trouble not in ("stuck", "failure-with-id"):
             machine.start()
@@ -154,8 +164,10 @@ class RunPod(Cloud):
                 return 200, {"pods": [self._pod(pod) for pod in pods[start : start + 2]], "pagination": paging}
             case "POST", ["pods"]:
                 login = self.registries.get(body.get("registry"))
+                rate = next(price for name, _, price, _ in self.gpus if name == body["gpu"]["id"])
+                rate += (body["disk"] + body["mounts"]["persistent"]["size"]) * 0.1 / 730
                 machine, trouble = self.rent(
-                    body["name"], body["env"], body["image"], body["entrypoint"] + body["cmd"], login
+                    body["name"], body["env"], body["image"], body["entrypoint"] + body["cmd"], login, rate
                 )
                 if not machine:
                     return 400, {"title": "Bad Request", "status": 400, "detail": "no instances available"}
@@ -220,13 +232,14 @@ class Vast(Cloud):
                     {"id": n, "gpu_name": g, "gpu_ram": memory.get(g, 81920), "dph_total": p} for n, g, p in self.asks
                 ]
                 return 200, {"offers": [row | terms for row in rows]}
-            case "PUT", ["asks", _]:
+            case "PUT", ["asks", ask]:
                 assert max(map(len, body["env"].values())) <= 256 and len(json.dumps(body["env"])) <= 32768
                 assert len("".join([body["onstart"], *body["args"]])) <= 4096
+                rate = next(price for number, _, price in self.asks if number == int(ask))
                 words = body.get("image_login", "").split()
                 login = {"username": words[1], "password": words[3]} if words else None
                 machine, trouble = self.rent(
-                    body["label"], body["env"], body["image"], [body["onstart"], *body["args"]], login
+                    body["label"], body["env"], body["image"], [body["onstart"], *body["args"]], login, rate, 0.01
                 )
                 if not machine:
                     return 410, {"success": False, "error": "no_such_ask", "msg": "the offer is gone"}

@@ -3,21 +3,28 @@
 import os
 import secrets
 import shutil
+import signal
 import subprocess
 import sys
 import threading
 import time
 from contextlib import suppress
+from itertools import pairwise
 
 from facejob.records.launch import Launch
 
 NVIDIA_SMI = (
     '#!/bin/sh\n[ -z "$BROKEN_GPU" ] || { echo "driver is too old" >&2; exit 1; }\necho "Stand-in GPU, 0, 100"\n'
 )
+WRONG_CLOCK = """\
+import sys, time
+if any("facejob.agent" in word or "watchdog" in word for word in sys.orig_argv):
+    time.time = lambda real=time.time: real() + {}
+"""
 
 
 class Machine:
-    """`state` is booting, running, stopped or gone."""
+    """`state` is booting, running, stopped, down or gone. It bills while it boots or runs."""
 
     def __init__(self, folder, name, env, image, command, *, engine=None, login=None, restarts=True):
         self.id, self.key = str(secrets.randbelow(10**9)), secrets.token_hex(12)
@@ -26,14 +33,53 @@ class Machine:
         (self.folder / "disk").mkdir(parents=True)
         (self.folder / "nvidia-smi").write_text(NVIDIA_SMI)
         (self.folder / "nvidia-smi").chmod(0o755)
-        self.state, self.starts, self.extra_env, self.created_at = "booting", 0, {}, time.time()
+        self.starts, self.extra_env, self.created_at = 0, {}, time.time()
+        self.history, self.message = [("booting", self.created_at)], ""
+        self.usd_per_hour = self.usd_per_gb = self.gb_moved = 0
+        self.move(0)
         self.on_destroy = lambda machine: None
         self._engine, self._login, self._restarts, self._agent = engine, login, restarts, None
         self._lock = threading.RLock()
 
+    @property
+    def state(self):
+        return self.history[-1][0]
+
+    @state.setter
+    def state(self, state):
+        self.history.append((state, time.time()))
+
+    def billed_seconds(self):
+        spells = pairwise([*self.history, (None, time.time())])
+        return sum(end - start for (state, start), (_, end) in spells if state in ("booting", "running"))
+
+    def meter(self):
+        """Dollars, without the disk of a stopped host."""
+        return self.usd_per_hour * self.billed_seconds() / 3600 + self.usd_per_gb * self.gb_moved
+
+    def move(self, gb):
+        """Traffic in. The host reads it as it would the kernel's counters."""
+        self.gb_moved += gb
+        (self.folder / "net").write_text(f"\n\neth0: {int(self.gb_moved * 1e9)}{' 0' * 15}\n")
+        (self.folder / "net").replace(self.folder / "net-dev")
+
+    def set_clock(self, ahead):
+        (self.folder / "sitecustomize.py").write_text(WRONG_CLOCK.format(ahead))
+        paths = [str(self.folder), self.extra_env.get("PYTHONPATH")]
+        self.extra_env["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+    def hang(self):
+        with suppress(Exception):
+            self._agent.send_signal(signal.SIGSTOP)
+
+    def log(self):
+        with suppress(Exception):
+            return self._agent.logs().decode()
+        return (self.folder / "console").read_text() if (self.folder / "console").exists() else ""
+
     def start(self):
         with self._lock:
-            if self.state in ("booting", "stopped"):
+            if self.state in ("booting", "stopped", "down"):
                 self.state = "booting"
                 threading.Thread(target=self._keep_running, daemon=True).start()
 
@@ -59,7 +105,8 @@ class Machine:
         launch = Launch.pop_from(dict(self.env))
         launch = launch.model_copy(update={"folder": str(self.folder / "disk/run"), "python": sys.executable})
         launch.install = None
-        env = {**launch.to_env(), **self.extra_env, "PATH": f"{self.folder}:{os.defpath}"}
+        env = {**launch.to_env(), "FACEJOB_NET_DEV": str(self.folder / "net-dev"), **self.extra_env}
+        env |= {"PATH": f"{self.folder}:{os.defpath}"}
         with (self.folder / "console").open("ab") as console:
             command = [sys.executable, "-m", "facejob.agent"]
             return subprocess.Popen(command, env=env, stdout=console, stderr=console, start_new_session=True)
@@ -75,7 +122,7 @@ class Machine:
         return self._engine.containers.run(
             self.image,
             entrypoint=self.command,
-            environment=self.env | self.extra_env | trust,
+            environment=self.env | self.extra_env | trust | {"FACEJOB_NET_DEV": "/none"},
             network_mode="host",
             detach=True,
             volumes=volumes,
@@ -97,16 +144,17 @@ class Machine:
                 agent.kill()
                 agent.wait()
 
-    def stop(self):
+    def stop(self, state="stopped"):
         with self._lock:
             if self.state != "gone":
-                self.state = "stopped"
+                self.state = state
                 self.kill()
 
     def destroy(self):
         with self._lock:
             if self.state != "gone":
+                asked_at = time.time()
                 self.kill()
                 self.on_destroy(self)
-                self.state = "gone"
+                self.history.append(("gone", asked_at))
                 shutil.rmtree(self.folder / "disk", ignore_errors=True)

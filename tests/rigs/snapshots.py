@@ -24,6 +24,7 @@ HOLDING = TRAINING.model_copy(update={"status": "held", "detail": "the store is 
 def snapshot(host=None, *, on="runpod", teardown="pending", host_id="h", at=100, **fields):
     """`host` is its state, `gone`, or None if the provider was not heard."""
     attempt = Attempt(offer=Offer(provider=on), created_at=0, host_id=host_id)
+    attempt.allowance = fields.get("allowance")
     return Snapshot(
         at=at,
         traits=traits_of(on),

@@ -12,6 +12,7 @@ import traceback
 from contextlib import suppress
 from functools import partial
 
+from facejob.agent.job.bill import Bill
 from facejob.agent.job.gpu import check_gpus
 from facejob.agent.job.limits import Limits
 from facejob.agent.job.log import Log
@@ -51,12 +52,18 @@ class Agent:
         with suppress(OSError):  # Some providers' volumes have no locks, and there only one agent runs.
             fcntl.flock(os.open(launch.folder, os.O_RDONLY), fcntl.LOCK_EX)
         self._host = SelfRelease(launch.controls)
-        self._launch = (self._folder.start.exists() and self._host.handed_launch(launch.spec.run_id)) or launch
+        self._launch = (self._folder.start.exists() and self._host.handed_launch()) or launch
         self._spec = self._launch.spec
         os.environ.update(self._launch.env)
         secrets = [*self._launch.secret_values(), *(os.environ.get(name, "") for name in _INHERITED_SECRETS)]
         self._log = Log(self._folder.job_log, secrets)
-        self._limits = Limits(self._launch)
+        controls, allowance = self._launch.controls, self._launch.allowance
+        self._bill = Bill(self._folder, controls, allowance) if controls and allowance else None
+        if self._bill and self._host.can_park:
+            supervised("keeping the watchdog", self._bill.keep_watchdog, self._log.report, threading.Event())
+        self._limits = Limits(self._launch, self._bill)
+        self._heard_at: Records | None = None
+        """Where the client looks for heartbeats."""
         self._heartbeats = HeartbeatSender(self._folder, self._limits, self._log)
         self._in_container, self._outside = in_container, Outside(self._folder, self._spec, in_container=in_container)
         self._job_over = threading.Event()
@@ -90,7 +97,7 @@ class Agent:
         if start or self._launch.recovering:
             return self._take_over(start)
         try:
-            records = self._open(self._launch.stores[0], _PREFLIGHT_SECONDS)
+            records = self._heard_at = self._open(self._launch.stores[0], _PREFLIGHT_SECONDS)
             earlier = records.read(Heartbeat)
             if earlier and earlier.job_started_at:  # The provider restarted us on a wiped disk.
                 return self._take_over(Start(earlier.started_at, earlier.job_started_at, {}, self._launch.restarts))
@@ -118,7 +125,7 @@ class Agent:
             for access in self._launch.stores[1:]:
                 self._open(access, _PREFLIGHT_SECONDS)
         except FacejobError as error:
-            records.write(self._heartbeats.update(detail=self._log.mask(str(error))))
+            records.write(self._heartbeats.update(detail=self._log.mask(str(error)), refused=True))
             raise
 
     def _train(self, records: Records, earlier: Start | None) -> int:
@@ -150,7 +157,7 @@ class Agent:
         if watcher is None:
             remember_ending(self._folder, ending)
             watcher, saving.sync = self._watcher_of(None, ending), None
-        deadline = self._limits.saving_deadline() if self._host.can_park else math.inf
+        deadline = self._saving_deadline()
         self._begin_saving(ending, watcher, saving, deadline)
         if ending.interrupted and self._launch.restarts and not self._folder.ending.exists():
             # The container's replacement will resume, so there is no result yet.
@@ -186,7 +193,10 @@ class Agent:
                 return self._train(records, start)
         remember_ending(self._folder, ending)
         self._begin_saving(ending, watcher, None, math.inf)
-        return self._save(ending, watcher, None, math.inf)
+        return self._save(ending, watcher, None, self._saving_deadline())
+
+    def _saving_deadline(self) -> float:
+        return self._limits.saving_deadline() if self._host.can_park else math.inf
 
     def _watcher_of(self, start: Start | None, ending: Ending) -> Watcher:
         # Without a start, the folder holds only code and half-fetched files.
@@ -213,13 +223,10 @@ class Agent:
     def _save(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> int:
         while failure := self._try_stores(ending, watcher, saving, deadline):
             self._log.say(f"the outputs are held on the host: {failure}")
-            heartbeat = self._heartbeats.update(status="held", detail=self._log.mask(failure))
+            self._heartbeats.update(status="held", detail=self._log.mask(failure))
             with suppress(OSError):
                 self._folder.ended.write_text("held")
-            if saving:
-                saving.records.store.retry_budget.reset(0)
-                with suppress(ServiceError, TimeoutError):
-                    in_background(partial(saving.records.write, heartbeat)).result(1)
+            self._beat_once()
             # This returns only while the host still bills, and then saving is the best use of the time.
             if self._park():
                 return Exit.HELD
@@ -237,6 +244,7 @@ class Agent:
             try:
                 if not saving:
                     records = self._open(access, hold, deadline)
+                    self._heard_at = self._heard_at or records
                     if _has_result(records):
                         return ""
                     saving = Saving(self._spec, records, self._folder, self._log, fresh=False)
@@ -253,6 +261,12 @@ class Agent:
                 return ""
         return f"{' '.join(failures)} It was tried for up to {duration(self._spec.hold)}."
 
+    def _beat_once(self) -> None:
+        if records := self._heard_at:
+            records.store.retry_budget.reset(0)
+            with suppress(ServiceError, TimeoutError):
+                in_background(partial(records.write, self._heartbeats.update())).result(1)
+
     def _leave(self, why: str) -> int:
         self._heartbeats.stopped.set()
         folder = self._folder
@@ -262,7 +276,7 @@ class Agent:
         if why != "sealed":
             os.write(2, os.fsencode(f"{why}\n"))
         drop_links_to(folder, self._spec.earlier_folders)
-        self._host.release()
+        self._host.release(self._beat_once)
         for path in folder.work, folder.scratch, folder.inputs, folder.spool:
             shutil.rmtree(path, ignore_errors=True)
         return Exit.SUCCEEDED if why == "sealed" else Exit.USAGE

@@ -110,7 +110,7 @@ class Supervisor:
         partial = folder.start.with_suffix(".partial")
         partial.write_text(json.dumps(vars(start)))
         partial.replace(folder.start)
-        self.limits.job_started_at = started_at
+        self.limits.start_job(started_at)
 
         kills, is_resumed = memory_kills(), bool(staged.restored and staged.restored.has_saved_state)
         job = self._spawn([*spec.command, *(spec.resume_args if is_resumed else ())], staged.env)

@@ -1,5 +1,5 @@
-# The first command of a host with a plain base image: fetch the agent, check it, install it, become it.
-# It is sent as text, runs on any Python 3, and must stay under Vast.ai's 4,096 characters.
+# The first command of a host with a plain base image: start the watchdog, fetch the agent, check it, become it.
+# It is sent as text, with the watchdog's as `WATCHDOG`, and runs on any Python 3.
 import hashlib
 import json
 import os
@@ -15,7 +15,12 @@ if __name__ == "__main__":
     launch = json.loads(zlib.decompress(bytes.fromhex("".join(env[f"FACEJOB_LAUNCH_{n}"] for n in range(count)))))
     boot, folder, controls = launch["bootstrap"], launch["folder"], launch.get("controls", {})
     archive = f"{folder}/agent-{boot['sha256']}.zip"
-    os.makedirs(folder, exist_ok=True)
+    os.makedirs(folder + "/lease", exist_ok=True)
+    watchdog = None
+    if controls.get("park"):
+        command = [sys.executable, "-c", globals()["WATCHDOG"], json.dumps([folder, controls, launch["allowance"]])]
+        watchdog = subprocess.Popen(command, stdout=subprocess.PIPE)
+        env["FACEJOB_WATCHDOG"] = str(watchdog.pid)
     for attempt in range(5):
         try:
             if not os.path.exists(archive):
@@ -29,19 +34,17 @@ if __name__ == "__main__":
                     file.write(data)
                 os.replace(f"{archive}.partial", archive)
             subprocess.run(["/bin/sh", "-ec", boot["script"]], env={**env, "ZIP": archive}, timeout=600, check=True)
+            if watchdog and watchdog.stdout:
+                watchdog.stdout.read()
             python = "/opt/facejob/agent/bin/python"
             os.execv(python, [python, "-I", "-m", "facejob.agent", "--in-container"])
         except Exception as error:
             said = f"installing it exited {error.returncode}" if hasattr(error, "returncode") else str(error)[:200]
-            print("facejob: no agent:", said, file=sys.stderr, flush=True)
             time.sleep(attempt)
-    # Nobody else will end the bill. A disk on which the job has run is kept.
-    for call in controls.get("park" if os.path.exists(f"{folder}/start.json") else "release", []):
-        url, body = (call[part].replace("HOST_ID", env.get(controls["id_variable"], "")) for part in ("url", "body"))
-        headers = {"User-Agent": "facejob", "Content-Type": "application/json"}
-        headers["Authorization"] = f"Bearer {env.get(controls['key_variable'])}"
-        try:
-            urlopen(Request(url, body.encode() or None, headers, method=call["method"]), timeout=20)
-        except Exception as error:
-            print("facejob: the host still bills:", error, file=sys.stderr, flush=True)
+    print("facejob: refused: no agent:", said, file=sys.stderr, flush=True)
+    if watchdog:  # The log goes with the host, so the client gets time to read it.
+        time.sleep(controls["linger"])
+        with open(folder + "/lease/allowance.json", "w") as over:
+            json.dump({**launch["allowance"], "quoted": {"stop": 0, "end": 0}}, over)
+        watchdog.wait()
     sys.exit(2)

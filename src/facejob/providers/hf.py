@@ -57,7 +57,7 @@ class HfJobsProvider(Provider):
         return offers
 
     def release_calls(self) -> ReleaseCalls:
-        return ReleaseCalls()
+        return ReleaseCalls(clock_urls=[f"{self._api.endpoint}/api/whoami-v2"])
 
     def folder(self, lease_id: str) -> str:
         return "/tmp/facejob"
@@ -70,7 +70,7 @@ class HfJobsProvider(Provider):
                 secrets=request.launch.to_env(),
                 flavor=request.offer.id,
                 timeout=int(request.lifetime or 0),  # The default of 30 minutes would cut the saving short.
-                scheduling_timeout=int(request.launch.boot_limit),
+                scheduling_timeout=int(request.launch.allowance.boot_limit) if request.launch.allowance else None,
                 name=host_name(request.lease_id),
             ).id
 

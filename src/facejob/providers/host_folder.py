@@ -40,6 +40,8 @@ class HostFolder:
         self.tmp = self.outside / ROOT / "tmp"
         self.overlays = self.root / "overlays"
         self.baseline = self.root / "baseline.jsonl"
+        self.lease = self.root / "lease"
+        """What outlives a run, such as the watchdog's files."""
 
     def written_into(self, input_name: str) -> Path:
         """The upper folder of a mounted input's overlay."""

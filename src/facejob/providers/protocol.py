@@ -35,6 +35,13 @@ class Host:
     lease_id: str
     state: HostState
     detail: str = ""
+    is_offline: bool = False
+    """Its machine is down, and the provider charges nothing meanwhile."""
+
+    @property
+    def bills(self) -> bool:
+        """More than for its disk."""
+        return self.state not in ("held", "stopped") and not self.is_offline
 
 
 @dataclass(frozen=True)
@@ -92,6 +99,13 @@ class Provider(ABC):
 
     def release_calls(self) -> ReleaseCalls | None:
         return None
+
+    def clock_offset(self) -> float:
+        """How far its clock is ahead of ours, as far as its replies have shown."""
+        return 0
+
+    def wait_for_turn(self) -> None:  # noqa: B027
+        """Return when it will take another `create`."""
 
     def engine(self) -> "APIClient | None":
         """The Docker engine that runs its containers, if images can be built there."""

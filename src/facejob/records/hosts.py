@@ -1,7 +1,9 @@
 """Leases: the hosts that we pay for or hold. The client writes these."""
 
+import math
 from typing import Annotated, Literal
 
+from facejob.records.allowance import Allowance
 from facejob.records.base import Model, Record, RunId, or_else
 
 Teardown = Literal["pending", "confirmed", "parked"]
@@ -17,10 +19,18 @@ class Offer(Model):
     """For the whole host, with its disk."""
     parked_usd_per_day: float = 0
     usd_per_gb_moved: float = 0
+    """The dearer way."""
+    usd_per_gb_in_and_out: tuple[float, float] | None = None
+    ends_at: float | None = None
+    """When the provider stops the host for good."""
     boot_seconds: float = 0
     """An estimate, for ranking."""
     listed_on: str | None = None
     """The date of a list price. None for a live one."""
+
+    @property
+    def usd_per_gb(self) -> tuple[float, float]:
+        return self.usd_per_gb_in_and_out or (self.usd_per_gb_moved, self.usd_per_gb_moved)
 
 
 class Attempt(Model):
@@ -34,6 +44,43 @@ class Attempt(Model):
     woken_at: float | None = None
     billed_usd: float | None = None
     """The provider's own figure."""
+    allowance: Allowance | None = None
+    has_watchdog: bool = False
+    """Its agent was heard, so the host enforces its own deadline."""
+    lingers: bool = False
+    """It was last seen billing with nothing left to run."""
+    seen_billing_at: float | None = None
+    first_parked_at: float | None = None
+    earlier_parked_seconds: float = 0
+    clock_ahead: float = 0
+    traffic_gb: tuple[float, float] = (0, 0)
+
+    @property
+    def deadline(self) -> float:
+        allowance = self.allowance
+        return allowance.deadline(allowance.traffic_seconds(self.traffic_gb)) if allowance else math.inf
+
+    @property
+    def traffic_usd(self) -> float:
+        return sum(gb * price for gb, price in zip(self.traffic_gb, self.offer.usd_per_gb, strict=True))
+
+    @property
+    def is_parked(self) -> bool:
+        return bool(self.parked_at and self.parked_at > (self.woken_at or 0))
+
+    def mark_parked(self, at: float) -> None:
+        if self.parked_at and self.woken_at:
+            self.earlier_parked_seconds += self.woken_at - self.parked_at
+        self.first_parked_at = self.first_parked_at or self.parked_at or at
+        self.parked_at = max(at, (self.woken_at or 0) + 0.001)
+
+    def parked_seconds(self, now: float) -> float:
+        until = (self.ended_at or now) if self.is_parked else self.woken_at or 0
+        return self.earlier_parked_seconds + (max(0, until - self.parked_at) if self.parked_at else 0)
+
+    def billed_seconds(self, now: float) -> float:
+        """At the full rate."""
+        return max(0, (self.ended_at or now) - self.created_at - self.parked_seconds(now))
 
 
 class Lease(Record):

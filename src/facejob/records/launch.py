@@ -5,6 +5,7 @@ from collections.abc import MutableMapping
 
 from pydantic import Field
 
+from facejob.records.allowance import Allowance
 from facejob.records.base import Model, Record
 from facejob.records.spec import Spec
 
@@ -58,6 +59,10 @@ class ReleaseCalls(Model):
     park: list[Call] = []
     label_url: str | None = None
     """Where a woken host reads its new launch, if the provider can't change its environment."""
+    linger: float = 0
+    """Seconds that a host which can't reach the store stays, so that the client can read the reason in its log."""
+    clock_urls: list[str] = []
+    """Servers whose `Date` the host trusts more than its own clock. They are asked without a key."""
 
 
 class Bootstrap(Model):
@@ -96,11 +101,8 @@ class Launch(Record):
     """Set on a rented host, which must release itself."""
     channel: Channel | None = None
     bootstrap: Bootstrap | None = None
-    boot_started_at: float | None = None
-    """On a rented host, when the bill began."""
-    boot_limit: float = 0
-    budget_seconds: float | None = None
-    """How long the host may bill under --max-cost."""
+    allowance: Allowance | None = None
+    """Set on a rented host."""
     restarts: int = 0
     """How often the job may be resumed here after its container was replaced."""
     recovering: bool = False

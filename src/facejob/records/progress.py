@@ -39,6 +39,12 @@ class Heartbeat(Record):
     """Why saving has fallen behind the job."""
     gpus: list[GpuUse] = []
     gpu_idle_seconds: float = 0
+    refused: bool = False
+    """The host failed a check, for the reason in `detail`."""
+    clock_ahead: float = 0
+    """How far a rented host's clock is ahead of the client's."""
+    traffic_gb: tuple[float, float] = (0, 0)
+    """In and out, over a rented host's whole life."""
 
 
 class Rendezvous(Record):

@@ -2,6 +2,7 @@
 
 import time
 from contextlib import suppress
+from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
 import httpx
@@ -38,6 +39,8 @@ class JsonApi:
         self.name, self.retry_budget, self._key = name, RetryBudget(30), key
         headers = {"Authorization": f"Bearer {key.strip()}", "User-Agent": "facejob"}
         self._client = httpx.Client(base_url=url, headers=headers, timeout=30)
+        self.clock_offset = 0.0
+        """How far its clock is ahead of ours, if a date in whole seconds can show that."""
 
     def call(self, method: str, path: str, body: Any = None, **query: Any) -> Any:
         return self.retry_budget.call(lambda: self._send(method, path, body, query))
@@ -59,6 +62,9 @@ class JsonApi:
             reply = self._client.request(method, path, json=body, params=query)
         except httpx.HTTPError as error:
             raise TransientError(f"can't reach {self.name} ({type(error).__name__}).") from None
+        with suppress(ValueError):
+            ahead = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() + 0.5 - time.time()
+            self.clock_offset = ahead if abs(ahead) > 2 else 0
         content = None
         with suppress(ValueError):
             content = reply.json()

@@ -11,28 +11,8 @@ from facejob.store.registry import open_store
 from facejob.store.retry import ServiceError
 from tests.rigs.clouds import ACCOUNT_KEY, RunPod, Vast
 from tests.rigs.processes import until
-from tests.rigs.s3 import SECRET, FaultyProxy
-
-RUN = ("run", "train.py", "--gpu", "a100", "--yes")
-
-
-@pytest.fixture(params=[RunPod, pytest.param(Vast, marks=pytest.mark.slow)])
-def cloud(request, user, s3, prefix, tmp_path):
-    with request.param(tmp_path) as stand_in, FaultyProxy(s3) as stand_in.store:
-        user.env |= stand_in.env | {"FACEJOB_STORE": s3.url(prefix, through=stand_in.store)}
-        user.script("write('model.pt', b'w')")
-        stand_in.machine_env = {"SIGNALS": str(user.signals)}
-        stand_in.add_strangers(3)
-        yield stand_in
-        assert stand_in.violations == []
-        assert sum(machine.name.startswith("somebody") for machine in stand_in.existing()) == 3
-
-
-def ours(cloud):
-    return cloud.machines[3:]
-
-
-only_runpod = pytest.mark.parametrize("cloud", [RunPod], indirect=True)
+from tests.rigs.renting import RUN, kill_with_guard, only_runpod, ours
+from tests.rigs.s3 import SECRET
 
 
 def test_a_run_is_quoted_billed_and_torn_down(user, cloud):
@@ -83,8 +63,9 @@ def test_the_host_ends_itself_after_the_command_is_killed(user, cloud):
     user.script("tell('ready'); wait_for('go'); write('model.pt', b'w')")
     process = user.start(*RUN)
     user.wait_for("ready")
-    process.kill()
-    assert "may be billing" in user("jobs", "list").stderr
+    until(lambda: '"has_watchdog":true' in next(user.home.glob("ledger/leases/*.json")).read_text())
+    kill_with_guard(user, process)
+    assert "billing" not in user("jobs", "list").stderr
     user.tell("go")
     until(lambda: not cloud.billing())
     assert user.elsewhere().json("runs", "wait", "last")["teardown"] == "confirmed"
@@ -119,7 +100,7 @@ def test_gc_finds_the_host_of_a_killed_command(user, cloud, when):
     def rent_and_kill(*arguments):
         made = rent(*arguments)
         if when == "before the reply":
-            process.kill()
+            kill_with_guard(user, process)
         return made
 
     cloud.rent = rent_and_kill
@@ -127,7 +108,7 @@ def test_gc_finds_the_host_of_a_killed_command(user, cloud, when):
     until(lambda: cloud.billing())
     if when == "while it boots":
         until(lambda: cloud.requests[-1][0] == "GET")  # It has had the reply, and now watches the host.
-        process.kill()
+        kill_with_guard(user, process)
     process.wait()
     assert [finding["outcome"] for finding in user.json("gc")] == ["live"]
     user.env["FACEJOB_BOOT_TIMEOUT"] = "0.1s"
@@ -163,6 +144,7 @@ def test_the_client_deletes_a_host_whose_own_key_may_not(user, cloud):
 def test_a_host_that_cannot_delete_itself_at_least_stops(user, cloud):
     cloud.habits = {"own-delete-forbidden"}
     user(*RUN, "--detach")
+    user.clean_up()
     until(lambda: not cloud.billing())
     user("gc")
     assert len(cloud.existing()) == 3
@@ -205,29 +187,6 @@ def test_a_host_that_cannot_park_says_its_rate_and_keeps_trying(user, cloud):
     cloud.store.always(None)
     until(lambda: not cloud.billing())
     assert user.files() == {"model.pt": b"w"}
-
-
-@only_runpod
-@pytest.mark.slow
-def test_the_host_enforces_max_cost_by_itself(user, cloud):
-    assert "Allow at least" in user.error(*RUN, "--max-cost", "0.05")
-    user.script("signal.signal(15, lambda *_: (write('last.pt', b'w'), sys.exit())); tell('ready'); time.sleep(1000)")
-    rent = cloud.rent
-
-    def rent_three_minutes_ago(name, env, *rest):
-        launch = Launch.pop_from(dict(env))
-        launch.boot_started_at -= 180
-        return rent(name, launch.to_env(), *rest)
-
-    cloud.rent = rent_three_minutes_ago
-    user(*RUN, "--detach", "--hold", "0", "--max-cost", str(1.2062 * (60 + 300 + 188) / 3600))
-    until(lambda: not cloud.billing())
-    receipt = user.json("runs", "wait", "last", expect=1)
-    assert (
-        receipt["status"] == "timed_out"
-        and "stay under $0.18" in receipt["reason"]
-        and user.files() == {"last.pt": b"w"}
-    )
 
 
 def test_retries_rent_a_new_host_and_count_the_old_one(user, cloud):

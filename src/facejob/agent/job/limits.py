@@ -4,6 +4,7 @@ import math
 import time
 from dataclasses import dataclass
 
+from facejob.agent.job.bill import Bill
 from facejob.base.units import duration, usd
 from facejob.records.launch import Launch
 from facejob.records.progress import Outcome
@@ -20,39 +21,42 @@ class Stop:
 
 
 class Limits:
-    def __init__(self, launch: Launch) -> None:
-        self._launch, self._timeout = launch, launch.spec.timeout or math.inf
+    """They count elapsed time, so a clock that is wrong or is set meanwhile changes nothing."""
+
+    def __init__(self, launch: Launch, bill: Bill | None = None) -> None:
+        self._launch, self.bill, self._timeout = launch, bill, launch.spec.timeout or math.inf
         self._cancelled = self.host_is_closing = False
-        self.job_started_at = math.inf
+        self.job_started_at = self._job_began = math.inf
+        self.bytes_waiting = 0
+
+    def start_job(self, started_at: float) -> None:
+        self.job_started_at, self._job_began = started_at, time.monotonic() - max(0, time.time() - started_at)
 
     def obey(self, control: RunControl | None) -> None:
-        if control:
-            self._cancelled |= control.cancel
-            self._timeout = control.timeout or self._timeout
+        if not control:
+            return
+        self._cancelled |= control.cancel
+        if control.timeout and control.timeout != self._timeout:
+            self._timeout = control.timeout
+            if self.bill:
+                self.bill.allow(self.bill.allowance.with_timeout(control.timeout))
 
     def stop(self) -> Stop | None:
-        now = time.time()
+        bill = self.bill
         if self._cancelled:
             return Stop("cancelled", "cancelled on request")
         if self.host_is_closing:
             return Stop("failed", "the host was shut down while the job ran", interrupted=True)
-        if now >= self._cost_deadline():
+        if bill and bill.is_past_capped_stop(self.bytes_waiting):
             return Stop("timed_out", f"stopped in time to stay under {usd(self._launch.spec.max_cost or 0)}")
-        if now >= min(self.job_started_at + self._timeout, self._quoted_deadline()):
+        # A slow start eats into the timeout once it has used up the time quoted for it.
+        if time.monotonic() >= self._job_began + self._timeout or (bill and bill.is_past_quoted_stop()):
             return Stop("timed_out", f"the timeout of {duration(self._timeout)} was reached")
         return None
 
     def saving_deadline(self) -> float:
-        """After this, a host that is still saving is parked."""
-        latest_stop = min(self._cost_deadline(), self._quoted_deadline())
-        return latest_stop + self._launch.spec.reserved_seconds - _PARKING_SECONDS
-
-    def _quoted_deadline(self) -> float:
-        """A slow start eats into the timeout once it has used up the time quoted for it."""
-        return (self._launch.boot_started_at or math.inf) + self._launch.boot_limit + self._timeout
-
-    def _cost_deadline(self) -> float:
-        launch = self._launch
-        if launch.budget_seconds is None or launch.boot_started_at is None:
+        """By this host's clock. It leaves the agent time to park the host itself, before the watchdog does."""
+        if not self.bill:
             return math.inf
-        return launch.boot_started_at + launch.budget_seconds - launch.spec.reserved_seconds
+        left = self.bill.seconds_left()
+        return time.time() + left - min(_PARKING_SECONDS, left / 5)

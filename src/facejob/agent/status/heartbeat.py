@@ -33,8 +33,10 @@ class HeartbeatSender:
         self._lock = threading.Lock()
 
     def update(self, **changes: Any) -> Heartbeat:
+        billed = self._limits.bill.report() if self._limits.bill else {}
         with self._lock:
-            self.heartbeat = self.heartbeat.model_copy(update={**changes, "at": time.time()})
+            self.heartbeat = self.heartbeat.model_copy(update={**changes, **billed, "at": time.time()})
+            self._limits.bytes_waiting = self.heartbeat.bytes_waiting
             with suppress(FacejobError):
                 if not self.stopped.is_set():
                     self._local.write(self.heartbeat)

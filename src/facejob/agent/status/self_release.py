@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from facejob.providers.protocol import LAST_PIECE, host_name
+from facejob.agent import watchdog
+from facejob.providers.protocol import LAST_PIECE
 from facejob.records.launch import Call, Launch, ReleaseCalls
 
 _RELAY_SECONDS = 60
@@ -19,8 +20,11 @@ class SelfRelease:
         self._controls = controls
         self.can_park = controls is None or bool(controls.park)
 
-    def release(self) -> None:
-        """On a host that must be deleted it never returns, since an accepted request may not take effect."""
+    def release(self, beat: Callable[[], None] = lambda: None) -> None:
+        """On a host that must be deleted it never returns, since an accepted request may not take effect.
+
+        `beat` tells the client that the host still bills.
+        """
         controls = self._controls
         if not controls or not controls.release:
             return
@@ -28,6 +32,7 @@ class SelfRelease:
         for turn in range(2**31):
             # If we may not delete the host, stopping it at least frees the GPU.
             for call in controls.release + (controls.park if turn >= 3 else []):
+                beat()
                 with suppress(OSError):
                     self._send(call)
                     time.sleep(1)
@@ -48,7 +53,7 @@ class SelfRelease:
         signal.signal(signal.SIGTERM, before)
         return False
 
-    def handed_launch(self, run_id: str) -> Launch | None:
+    def handed_launch(self) -> Launch | None:
         """Collect a launch from the host's label, clearing the label to ask for each next piece."""
         if not self._controls or not (url := self._controls.label_url):
             return None
@@ -56,12 +61,12 @@ class SelfRelease:
         deadline = time.monotonic() + _RELAY_SECONDS
         while time.monotonic() < deadline:
             with suppress(OSError, ValueError, KeyError, TypeError):
-                _, *piece = json.loads(self._send(Call(method="GET", url=url)))["instances"]["label"].split()
+                name, *piece = json.loads(self._send(Call(method="GET", url=url)))["instances"]["label"].split()
                 if not piece and not pieces:
                     return None
                 if piece:
                     pieces[int(piece[0])] = piece[1]
-                    self._send(Call(method="PUT", url=url, body=json.dumps({"label": host_name(run_id)})))
+                    self._send(Call(method="PUT", url=url, body=json.dumps({"label": name})))
                     deadline = time.monotonic() + _RELAY_SECONDS
                     if piece[1].endswith(LAST_PIECE):
                         return Launch.decode("".join(pieces[n] for n in range(len(pieces)))[:-1])
@@ -69,19 +74,5 @@ class SelfRelease:
         return None
 
     def _send(self, call: Call) -> Any:
-        from http.client import HTTPException
-        from urllib.request import Request, urlopen
-
         assert self._controls
-        host_id = os.environ.get(self._controls.id_variable, "")
-        headers = {
-            "Authorization": f"Bearer {os.environ.get(self._controls.key_variable, '')}",
-            "Content-Type": "application/json",
-            "User-Agent": "facejob",  # RunPod's firewall refuses urllib's own.
-        }
-        url, body = (text.replace("HOST_ID", host_id) for text in (call.url, call.body))
-        try:
-            with urlopen(Request(url, body.encode() or None, headers, method=call.method), timeout=20) as reply:
-                return reply.read()
-        except HTTPException as error:
-            raise OSError(repr(error)) from None
+        return watchdog.send(self._controls.model_dump(), call.model_dump())

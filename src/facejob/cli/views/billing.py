@@ -1,7 +1,10 @@
 """The reminder of hosts that may be billing."""
 
+import time
+
 from facejob.base.units import usd
 from facejob.cli.views.output import tell
+from facejob.records.hosts import Attempt
 from facejob.runner.client import Client
 
 
@@ -15,6 +18,14 @@ def mention_hosts(client: Client) -> None:
         if lease.teardown == "parked":
             rate = f"its disk bills {usd(offer.parked_usd_per_day)} a day"
             tell(f"run {run_id} is parked on {offer.provider}, and {rate}. Run `facejob recover {run_id}`.")
-        else:
+        elif _is_unhealthy(attempt):
             rate = f"may be billing {usd(offer.usd_per_hour)} an hour"
             tell(f"run {run_id} has a host on {offer.provider} that {rate}. `facejob gc` checks.")
+
+
+def _is_unhealthy(attempt: Attempt) -> bool:
+    """A host that is booting in time, or is working inside its allowance, is what the user asked for."""
+    if not attempt.allowance or attempt.lingers:
+        return True
+    due = attempt.deadline if attempt.has_watchdog else attempt.allowance.started_at + attempt.allowance.boot_limit
+    return time.time() > due

@@ -6,6 +6,7 @@ from typing import Any
 from facejob.base.text import one_line
 from facejob.base.units import counted, duration, size, usd
 from facejob.cli.views.output import emit_json, print_fields
+from facejob.providers.registry import traits_of
 from facejob.records.outside import as_written
 from facejob.reports.tables import shown
 from facejob.runner.client import Client
@@ -14,6 +15,10 @@ from facejob.runner.hosts.runtime import describe_runtime
 from facejob.runner.plan.plan import Plan
 
 _MOST_FILES = 8
+_GUARD = (
+    "a background process here ends a host that never starts, so keep this machine on until the job is running; "
+    "after that the host enforces its own deadline"
+)
 
 
 def quote_fields(plan: Plan) -> list[tuple[str, object]]:
@@ -29,8 +34,12 @@ def quote_fields(plan: Plan) -> list[tuple[str, object]]:
     basis = (
         f"for about {duration(quote.expected_seconds)} of training"
         if plan.job.expected_minutes
-        else "if it runs until its timeout"
+        else f"if it runs for all of {duration(quote.max_run_seconds)}"
     )
+    traffic = "inside --max-cost" if spec.max_cost else "extra"
+    longest = f"the job may run for {duration(quote.max_run_seconds)}"
+    if quote.max_run_seconds < (spec.timeout or 0):
+        longest = f"--max-cost stops the job after about {duration(quote.max_run_seconds)}, before its timeout"
     return [
         ("gpu", f"{best.gpu_count}x {best.gpu} ({best.gpu_memory_gb:.0f} GB) on {best.provider}"),
         ("rate", f"{usd(best.usd_per_hour)} an hour ({price})"),
@@ -39,7 +48,7 @@ def quote_fields(plan: Plan) -> list[tuple[str, object]]:
             len(quote.offers) > 1
             and f"if it is taken: {len(quote.offers) - 1} more, at up to {usd(quote.max_usd_per_hour)} an hour",
         ),
-        ("timeout", duration(spec.timeout or 0)),
+        ("timeout", f"{duration(spec.timeout or 0)}; {longest}"),
         (
             "expected",
             f"{usd(min(runs * quote.expected_usd, worst))} {basis}{f', x {runs} runs' * (runs > 1)}",
@@ -50,7 +59,8 @@ def quote_fields(plan: Plan) -> list[tuple[str, object]]:
             f"{disk_for(spec)} GB"
             + f"; {usd(best.parked_usd_per_day)} a day extra if it is parked" * bool(best.parked_usd_per_day),
         ),
-        ("traffic", best.usd_per_gb_moved and f"{usd(best.usd_per_gb_moved)} a GB, extra"),
+        ("traffic", best.usd_per_gb_moved and f"up to {usd(best.usd_per_gb_moved)} a GB, {traffic}"),
+        ("guard", not traits_of(best.provider).has_timer and _GUARD),
     ]
 
 
@@ -128,6 +138,7 @@ def _document(client: Client, plan: Plan) -> dict[str, Any]:
         "image": describe_runtime(client, spec),
         "gates": spec.gates or spec.job_gates,
         "quote": plan.quote,
+        "max_run_seconds": plan.quote.max_run_seconds if plan.quote else spec.timeout,
         "left_to_set_up": plan.left_to_set_up,
         "notes": plan.notes,
     }

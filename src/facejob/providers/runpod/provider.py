@@ -77,7 +77,11 @@ class RunPodProvider(Provider):
                 *routes("terminate", 'mutation { podTerminate(input: {podId: "HOST_ID"}) }'),
             ],
             park=routes("stop", 'mutation { podStop(input: {podId: "HOST_ID"}) { id } }'),
+            clock_urls=[f"{self._url}/v2/pods"],
         )
+
+    def clock_offset(self) -> float:
+        return self._api.clock_offset
 
     def folder(self, lease_id: str) -> str:
         return f"{CONTAINER_FOLDER}/run"

@@ -82,7 +82,11 @@ class VastProvider(Provider):
             release=[Call(method="DELETE", url=instance)],
             park=[Call(method="PUT", url=instance, body=json.dumps({"state": "stopped"}))],
             label_url=instance,
+            clock_urls=[f"{self._url}/v1/instances/"],
         )
+
+    def clock_offset(self) -> float:
+        return self._api.clock_offset
 
     def folder(self, lease_id: str) -> str:
         return CONTAINER_FOLDER

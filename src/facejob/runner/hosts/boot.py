@@ -13,10 +13,13 @@ from facejob.records.hosts import Attempt, Offer
 from facejob.records.manifest import Manifest
 from facejob.records.progress import Heartbeat, Outcome, Result
 from facejob.records.spec import RunControl
+from facejob.runner.hosts.allowance import affordable
+from facejob.runner.hosts.guard import start_guard
 from facejob.runner.hosts.host_request import longest_timeout
-from facejob.runner.hosts.offers import MOST_BOOTS, affordable, budget_seconds
+from facejob.runner.hosts.offers import MOST_BOOTS
 from facejob.runner.hosts.steps import Step, release_step
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, abandon, close_lease, destroy, settle
+from facejob.runner.runs.cost import note_heartbeat
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.state import RunState
 from facejob.store.layout import NAMES
@@ -47,6 +50,7 @@ class Boot:
             request = self.request_for(offer, self._spent)
             attempt = self._enter(request)
         failure: FacejobError | None = None
+        start_guard(run)
         try:
             if request:
                 _create(run, attempt, request)
@@ -71,7 +75,7 @@ class Boot:
     @property
     def _spent(self) -> float:
         return sum(self.run.spec.earlier_tries.values()) + sum(
-            attempt.offer.usd_per_hour * (attempt.ended_at - attempt.created_at) / 3600
+            attempt.offer.usd_per_hour * attempt.billed_seconds(attempt.ended_at) / 3600 + attempt.traffic_usd
             for attempt in self.run.lease.attempts
             if attempt.host_id and attempt.ended_at
         )
@@ -81,11 +85,15 @@ class Boot:
         if sum(bool(attempt.host_id) for attempt in attempts) >= MOST_BOOTS:
             return None
         untried = (offer for offer in self.offers if all(offer != attempt.offer for attempt in attempts))
-        return next((offer for offer in untried if affordable(offer, self.run.spec, self._spent)), None)
+        terms = self.run.spec, self._spent, self.run.client.boot_limit
+        return next((offer for offer in untried if affordable(offer, *terms)), None)
 
     def _enter(self, request: HostRequest) -> Attempt:
         run, offer = self.run, request.offer
-        attempt = Attempt(offer=offer, created_at=time.time())
+        run.client.provider(offer.provider).wait_for_turn()
+        attempt = Attempt(offer=offer, created_at=time.time(), allowance=request.launch.allowance)
+        if attempt.allowance:
+            attempt.allowance.started_at = attempt.created_at
         run.lease.attempts.append(attempt)
         run.lease.longest_timeout = longest_timeout(request, run.client.boot_limit)
         run.save(share=run.traits.rents)
@@ -104,13 +112,16 @@ class Boot:
         """False if the run was cancelled first."""
         run, reporter, host_files = self.run, self.run.client.reporter, self.run.host_files
         assert run.provider
-        budget = budget_seconds(attempt.offer, run.spec, self._spent) or float("inf")
-        limit = min(run.client.boot_limit, budget - run.spec.reserved_seconds)
+        limit = attempt.allowance.boot_limit if attempt.allowance else run.client.boot_limit
         while True:
             try:
                 host = run.find_host()
                 heartbeat = host_files.read(Heartbeat) if host_files else run.heartbeat()
+                if heartbeat:
+                    note_heartbeat(attempt, heartbeat)
                 if (heartbeat and heartbeat.accepted) or (not host and run.result()[0]):
+                    if run.traits.rents:
+                        run.save(share=False)
                     return True
                 if not host_files and _is_cancelled(run):
                     return False
@@ -134,6 +145,7 @@ def _is_cancelled(run: Run) -> bool:
 
 def _create(run: Run, attempt: Attempt, request: HostRequest) -> None:
     assert run.provider
+    attempt.created_at = time.time()
     try:
         attempt.host_id = run.provider.create(request)
     except TransientError as error:

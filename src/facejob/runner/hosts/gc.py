@@ -55,6 +55,9 @@ def _reconcile(client: Client, run_id: str, provider: str) -> Finding:
     rate = f" at {usd(run.lease.attempt.offer.usd_per_hour)} an hour" if run.lease.attempt and run.traits.rents else ""
     if state.teardown == "confirmed":
         return Finding(run_id, run.provider_name, "released", state.status)
+    if state.status == "lost":
+        kept = f"it is down, and may hold outputs: `facejob recover {run_id}` or `facejob runs rm {run_id} --discard`"
+        return Finding(run_id, run.provider_name, "held" if state.teardown == "parked" else "billing", kept)
     if state.status == "held":
         unparked = f"; it is not parked, and bills{rate}" if state.teardown == "pending" else ""
         return Finding(run_id, run.provider_name, "held", f"run `facejob recover {run_id}`{unparked}")

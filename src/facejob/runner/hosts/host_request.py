@@ -18,13 +18,15 @@ from facejob.records.hosts import Offer
 from facejob.records.ids import SWEEP_START
 from facejob.records.launch import Access, Bootstrap, Launch
 from facejob.records.spec import Environment, Input
-from facejob.runner.hosts.offers import budget_seconds
+from facejob.runner.hosts.allowance import allowance_for, recovery_allowance
+from facejob.runner.hosts.bootstrapping import bootstrap_command
 from facejob.runner.hosts.runtime import Runtime
 from facejob.runner.runs.run import Run
 from facejob.store.layout import AGENT, lease_prefix, run_prefix
 from facejob.store.registry import open_store, store_kind
 
 _MOST_NAMED_RUNS = 8
+_LINGERING_POLLS = 12
 _SHARED_SETTINGS = (
     "AWS_EC2_METADATA_DISABLED",
     "HF_ENDPOINT",
@@ -78,9 +80,9 @@ class HostRequestBuilder:
             launch.restarts = self.provider.traits.restarts
         if runtime.bootstraps:
             self._add_bootstrap(launch, store_urls[0])
+        if self.provider.traits.rents:
+            self._add_allowance(launch, offer, spent)
         if self.provider.traits.rents and not self.recovering:
-            launch.boot_started_at, launch.boot_limit = time.time(), run.client.boot_limit
-            launch.budget_seconds = budget_seconds(offer, spec, spent)
             with run.client.ledger.channel(run.lease.lease_id) as channel:
                 launch.channel = channel
         has_timer = self.provider.traits.has_timer and spec.timeout
@@ -89,7 +91,7 @@ class HostRequestBuilder:
             launch,
             offer,
             image=runtime.image or "",
-            command=recipe.bootstrap_command() if runtime.bootstraps else recipe.AGENT_COMMAND,
+            command=bootstrap_command() if runtime.bootstraps else recipe.AGENT_COMMAND,
             mounts=self._mounts,
             cuda=spec.environment.cuda,
             login=runtime.login,
@@ -99,9 +101,19 @@ class HostRequestBuilder:
 
     def _lifetime(self, launch: Launch) -> float:
         """Where a host can't park, it is also what ends one that can't save, so it stays within the quote."""
-        if self.provider.traits.rents:
-            return min(self._seconds, launch.budget_seconds or self._seconds)
-        return 2 * self._seconds
+        allowance = launch.allowance
+        return allowance.deadline() - allowance.started_at if allowance else 2 * self._seconds
+
+    def _add_allowance(self, launch: Launch, offer: Offer, spent: float) -> None:
+        spec, limit = self.run.spec, self.run.client.boot_limit
+        launch.allowance = (
+            recovery_allowance(offer, spec, limit) if self.recovering else allowance_for(offer, spec, spent, limit)
+        )
+        launch.allowance.clock_offset = self.provider.clock_offset()
+        if launch.controls:
+            launch.controls.linger = _LINGERING_POLLS * self.provider.pace
+            if launch.bootstrap:
+                launch.controls.clock_urls.append(launch.bootstrap.url.partition("?")[0])
 
     def _store_access(self, url: str, number: int) -> Access:
         run, own = self.run, run_prefix(self.run.id)

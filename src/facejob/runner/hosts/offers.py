@@ -17,7 +17,6 @@ MOST_BOOTS = 3
 """Hosts that one run may pay for before it gives up."""
 MOST_OFFERS = 8
 WORKING_DISK_GB = 20
-LEAST_SECONDS = 60
 _IMAGE_GB = 3
 
 
@@ -52,16 +51,6 @@ def live_offers(
 def expected_usd(offer: Offer, run_seconds: float, input_bytes: int = 0) -> float:
     traffic = offer.usd_per_gb_moved * (_IMAGE_GB + input_bytes / GIB)
     return offer.usd_per_hour * (offer.boot_seconds + run_seconds + 30) / 3600 + traffic
-
-
-def affordable(offer: Offer, spec: Spec, spent: float = 0) -> bool:
-    least = offer.boot_seconds + spec.reserved_seconds + LEAST_SECONDS
-    return spec.max_cost is None or offer.usd_per_hour * least / 3600 <= spec.max_cost - spent
-
-
-def budget_seconds(offer: Offer, spec: Spec, spent: float) -> float | None:
-    """How long its host may bill under --max-cost."""
-    return (spec.max_cost - spent) / offer.usd_per_hour * 3600 if spec.max_cost and offer.usd_per_hour else None
 
 
 def offers_within_quote(client: Client, spec: Spec, providers: list[str]) -> list[Offer]:

@@ -8,6 +8,7 @@ from facejob.providers.registry import key_variable
 from facejob.records.hosts import Offer
 from facejob.records.progress import Heartbeat
 from facejob.records.spec import Spec
+from facejob.runner.hosts.guard import start_guard
 from facejob.runner.hosts.host_request import HostRequestBuilder
 from facejob.runner.hosts.runtime import Runtime, pull_login
 from facejob.runner.runs.run import Run
@@ -41,8 +42,9 @@ def wake(run: Run, destination: str | None) -> None:
         client.reporter.step("waking the host")
         run.lease.teardown = "pending"
         if run.lease.attempt and run.traits.rents:
-            run.lease.attempt.woken_at = time.time()
+            run.lease.attempt.woken_at, run.lease.attempt.allowance = time.time(), request.launch.allowance
         run.save(share=False)
+        start_guard(run)
         provider.wake(host, request)
         deadline = time.monotonic() + client.boot_limit
         while run.traits.rents and time.monotonic() < deadline:

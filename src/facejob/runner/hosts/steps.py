@@ -23,14 +23,19 @@ class Step(Enum):
 
 
 def next_step(seen: Snapshot) -> Step | None:
-    if seen.busy or seen.damage or seen.lease.teardown == "confirmed":
+    if seen.busy or seen.lease.teardown == "confirmed":
         return None
+    must_park = seen.host and seen.host.bills and seen.traits.can_park and (seen.is_past_deadline or seen.host_is_dead)
+    if seen.damage:
+        return Step.PARK if must_park else None
     if seen.result and seen.staged:
         return Step.COPY_FROM_STAGING
     if seen.agent_is_done and seen.result_is_whole:
         return Step.DESTROY
     if seen.missed_its_start:
         return Step.ABANDON
+    if must_park:
+        return Step.PARK
     return Step.RECORD if status_of(seen).lease.teardown != seen.lease.teardown else None
 
 

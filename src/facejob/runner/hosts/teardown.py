@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from facejob.base.errors import CorruptError, FacejobError
 from facejob.providers.protocol import Host
+from facejob.records.hosts import Lease
 from facejob.records.progress import Heartbeat
 from facejob.records.spec import RunControl
 from facejob.runner.hosts.letters import drop_letters
@@ -28,12 +29,33 @@ def settle(run: Run) -> RunState:
         while (step := next_step(seen)) and step not in taken:
             taken.add(step)
             seen = _TAKE[step](run, seen)
-    state = status_of(seen)
+        state = status_of(seen)
+        if not seen.busy:
+            remember_bill(run, state)
     if step is Step.DESTROY:
         state.teardown = "pending"
     if state.lease.attempt and run.lease.attempt:
         run.lease.attempt.host_id = state.lease.attempt.host_id
     return state
+
+
+def remember_bill(run: Run, state: RunState) -> None:
+    """So that a later command can tell when the bill stopped. The caller holds the lease's lock."""
+    if run.traits.rents and state.host and state.lease.attempts != run.lease.attempts:
+        run.lease.attempts = state.lease.model_copy(deep=True).attempts
+        run.save(share=False)
+
+
+def _park(run: Run, seen: Snapshot) -> Snapshot:
+    assert seen.host and run.provider
+    lease = status_of(seen).lease
+    lease.teardown = seen.lease.teardown
+    try:
+        run.provider.park(seen.host)
+        host = run.find_host()
+    except FacejobError as error:
+        return replace(seen, provider_trouble=seen.provider_trouble or str(error))
+    return replace(seen, at=time.time(), lease=lease, host=host) if host else seen
 
 
 def _copy_from_staging(run: Run, seen: Snapshot) -> Snapshot:
@@ -45,24 +67,31 @@ def _copy_from_staging(run: Run, seen: Snapshot) -> Snapshot:
 
 
 def _destroy(run: Run, seen: Snapshot) -> Snapshot:
-    assert seen.host
+    host = seen.host
+    assert host
     try:
-        if not destroy(run, seen.host):
-            return seen
+        is_gone = destroy(run, host)
     except FacejobError as error:
-        return replace(seen, provider_trouble=str(error))
-    now = time.time()
-    ended_at = now if seen.host.state == "running" else None
-    return replace(seen, at=now, host=None, host_is_gone=True, host_ended_at=ended_at)
+        is_gone, seen = False, replace(seen, provider_trouble=str(error))
+    if not is_gone:
+        return _park(run, seen) if seen.traits.rents and seen.traits.can_park and host.bills else seen
+    return _gone(seen, status_of(seen).lease)
+
+
+def _gone(seen: Snapshot, lease: Lease) -> Snapshot:
+    assert seen.host
+    now, lease.teardown = time.time(), seen.lease.teardown
+    ended_at = now if seen.host.bills else None
+    return replace(seen, at=now, lease=lease, host=None, host_is_gone=True, host_ended_at=ended_at)
 
 
 def _abandon(run: Run, seen: Snapshot) -> Snapshot:
     lease = status_of(seen).lease
     assert seen.host and lease.attempt
     if not abandon(run, seen.host):
-        return seen
+        return _park(run, seen) if seen.is_past_deadline and seen.traits.can_park and seen.host.bills else seen
     lease.attempt.failure = seen.host.detail or "it did not start in time"
-    return replace(seen, at=time.time(), lease=lease, host=None, host_is_gone=True)
+    return _gone(seen, lease)
 
 
 def _record(run: Run, seen: Snapshot) -> Snapshot:
@@ -79,6 +108,7 @@ _TAKE: dict[Step, Callable[[Run, Snapshot], Snapshot]] = {
     Step.DESTROY: _destroy,
     Step.ABANDON: _abandon,
     Step.RECORD: _record,
+    Step.PARK: _park,
 }
 
 

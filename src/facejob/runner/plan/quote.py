@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from facejob.base.errors import FacejobError
-from facejob.base.units import duration, usd
+from facejob.base.units import usd
 from facejob.records.hosts import Offer
 from facejob.records.spec import Spec
-from facejob.runner.hosts.offers import LEAST_SECONDS, MOST_BOOTS, MOST_OFFERS, affordable, expected_usd
+from facejob.runner.hosts.allowance import affordable, job_seconds, least_cap
+from facejob.runner.hosts.offers import MOST_BOOTS, MOST_OFFERS, expected_usd
 
 _DEAREST_STAND_IN = 1.5
 
@@ -22,6 +23,8 @@ class Quote:
     worst_case_seconds: dict[str, float]
     """Of one try, by phase."""
     tries: int
+    max_run_seconds: float
+    """How long the job itself may run on the first offer: its timeout, or what --max-cost leaves of that."""
 
     @property
     def max_usd_per_hour(self) -> float:
@@ -33,12 +36,10 @@ def make_quote(offers: Sequence[Offer], spec: Spec, boot_limit: float, expected_
     seconds = min(60 * expected_minutes, spec.timeout) if expected_minutes else spec.timeout
     moved = sum(given.size for given in spec.inputs)
     ranked = sorted(offers, key=lambda offer: expected_usd(offer, seconds, moved))
-    if not (fitting := [offer for offer in ranked if affordable(offer, spec)]):
-        least = ranked[0].usd_per_hour * (ranked[0].boot_seconds + spec.reserved_seconds + LEAST_SECONDS) / 3600
+    if not (fitting := [offer for offer in ranked if affordable(offer, spec, 0, boot_limit)]):
         raise FacejobError(
-            f"--max-cost {spec.max_cost} leaves no time to train at {usd(ranked[0].usd_per_hour)} an hour: "
-            f"{duration(spec.reserved_seconds)} are reserved for saving. Allow at least {usd(least + 0.005)}, "
-            "or shorten --hold."
+            f"--max-cost {spec.max_cost} leaves no time to train at {usd(ranked[0].usd_per_hour)} an hour, after "
+            f"booting and saving. Allow at least {usd(least_cap(ranked[0], spec, boot_limit))}."
         )
     chosen = [o for o in fitting if o.usd_per_hour <= _DEAREST_STAND_IN * fitting[0].usd_per_hour][:MOST_OFFERS]
     phases = {
@@ -48,12 +49,17 @@ def make_quote(offers: Sequence[Offer], spec: Spec, boot_limit: float, expected_
         "hold": spec.hold,
     }
     worst = max(offer.usd_per_hour for offer in chosen) * sum(phases.values()) / 3600 * (spec.retries + 1)
-    limit = spec.max_cost or worst
+    limit, longest = spec.max_cost or worst, job_seconds(chosen[0], spec, 0, boot_limit)
+    if longest < spec.timeout:
+        boot = min(chosen[0].boot_seconds, boot_limit)
+        phases = {"boot": boot, "job": longest, "save": limit / chosen[0].usd_per_hour * 3600 - boot - longest}
+    seconds = min(seconds, longest)
     return Quote(
-        chosen,
-        min(expected_usd(chosen[0], seconds, moved), limit),
-        seconds,
-        min(worst, limit),
-        phases,
-        spec.retries + 1,
+        offers=chosen,
+        expected_usd=min(expected_usd(chosen[0], seconds, moved), limit),
+        expected_seconds=seconds,
+        worst_case_usd=min(worst, limit),
+        worst_case_seconds=phases,
+        tries=spec.retries + 1,
+        max_run_seconds=longest,
     )

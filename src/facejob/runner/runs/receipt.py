@@ -1,6 +1,5 @@
 """Putting a run's receipt together."""
 
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -15,6 +14,7 @@ from facejob.records.receipt import Cost, CostLine, Receipt, RestorePoint, Verdi
 from facejob.records.spec import Spec
 from facejob.runner.client import within
 from facejob.runner.runs import artifacts
+from facejob.runner.runs.cost import cost_lines, phases_of
 from facejob.runner.runs.labels import first_labels, labels_of
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.state import RunState
@@ -60,7 +60,7 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
     metrics = result.metrics if result else {}
     # A sample run can't pass its job's gate, so that counts against it only if it is to be published.
     judged = not state.is_live and (spec.publish or spec.gates or not spec.sample)
-    phases, digests = _phases(run, state), result.input_digests if result else {}
+    phases, digests = phases_of(run.spec, state), result.input_digests if result else {}
     return Receipt(
         run_id=run.id,
         name=labels.name,
@@ -112,7 +112,7 @@ def current_receipt(run: Run) -> Receipt:
 
 def own_cost(run: Run, state: RunState) -> float:
     """Without its earlier tries."""
-    return _cost(run, state, _phases(run, state)).total_usd - sum(run.spec.earlier_tries.values())
+    return _cost(run, state, phases_of(run.spec, state)).total_usd - sum(run.spec.earlier_tries.values())
 
 
 def _restore_point(stored: artifacts.StoredPoint | None, state: RunState) -> RestorePoint | None:
@@ -133,51 +133,12 @@ def _timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(min(max(seconds, 0), 2**33), UTC).isoformat(timespec="seconds")
 
 
-def _phases(run: Run, state: RunState) -> dict[str, float]:
-    attempt, result, report = state.lease.attempt, state.result, state.result or state.heartbeat
-    if attempt and attempt.failure:
-        return dict.fromkeys(("boot", "run", "save", "hold"), 0)
-    began = attempt.created_at if attempt else run.spec.created_at
-    end = result.sealed_at if result else (attempt and attempt.ended_at) or time.time()
-    job_ended = (report and report.job_ended_at) or None
-    hold = result.hold_seconds if result else 0
-    if attempt and attempt.parked_at:
-        # We may have seen it parked long after it was.
-        end = min(attempt.parked_at, (job_ended or end) + run.spec.hold + 60)
-        hold = end
-    job_ended = min(job_ended or end, end)
-    job_started = min((report and report.job_started_at) or job_ended, job_ended)
-    hold = min(hold, end - job_ended)
-    return {
-        "boot": max(0, job_started - began),
-        "run": job_ended - job_started,
-        "save": end - job_ended - hold,
-        "hold": hold,
-    }
-
-
 def _cost(run: Run, state: RunState, phases: dict[str, float]) -> Cost:
-    def line(item: str, seconds: float, rate: float) -> CostLine:
-        return CostLine(item=item, seconds=round(seconds, 3), usd_per_hour=rate, usd=round(rate * seconds / 3600, 6))
-
     lines = [
         CostLine(item=f"earlier try {name}", seconds=0, usd_per_hour=0, usd=usd)
         for name, usd in run.spec.earlier_tries.items()
     ]
-    now, attempt = time.time(), state.lease.attempt
-    for failed in state.lease.attempts:
-        if failed.failure and failed.host_id:
-            lines.append(line("failed boot", (failed.ended_at or now) - failed.created_at, failed.offer.usd_per_hour))
-    rate = attempt.offer.usd_per_hour if attempt else 0
-    lines += [line(phase, seconds, rate) for phase, seconds in phases.items()]
-    if attempt and run.traits.rents and not attempt.failure:
-        stopped, ended = attempt.created_at + sum(phases.values()), attempt.ended_at or now
-        if attempt.parked_at:
-            woken = attempt.woken_at if attempt.woken_at and state.status != "held" else ended
-            lines.append(line("parked disk", max(0, woken - stopped), attempt.offer.parked_usd_per_day / 24))
-            lines += [line("recovery", ended - woken, rate)] if ended > woken else []
-        elif ended - stopped > 1:
-            lines.append(line("teardown", ended - stopped, rate))
+    lines += cost_lines(state.lease, phases, rents=run.traits.rents)
     billed = [attempt.billed_usd for attempt in state.lease.attempts if attempt.host_id]
     provider_usd = sum(filter(None, billed)) if billed and None not in billed else None
     return Cost(total_usd=round(sum(entry.usd for entry in lines), 6), lines=lines, provider_usd=provider_usd)

@@ -2,17 +2,23 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from facejob.base.errors import CorruptError, FacejobError
 from facejob.providers.protocol import Host
 from facejob.providers.traits import Traits
+from facejob.records.allowance import Allowance
 from facejob.records.hosts import Lease
 from facejob.records.progress import Heartbeat, Result
+from facejob.records.spec import RunControl
+from facejob.runner.client import within
 from facejob.runner.runs.run import Run
 from facejob.store.layout import Records
 from facejob.store.retry import ServiceError
+
+_SILENT_POLLS = 60
+_NEAR_DEADLINE_SECONDS = 120
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +27,9 @@ class Snapshot:
     traits: Traits
     lease: Lease
     boot_limit: float
+    allowance: Allowance | None = None
+    """The ledger's, with what `runs extend` has added on any machine."""
+    silence_limit: float = 300
     ours: bool = True
     busy: bool = False
     """Another command is starting or recovering the run."""
@@ -56,8 +65,25 @@ class Snapshot:
         attempt = self.lease.attempt
         if not (self.ours and self.host and attempt) or self.result or self.job_started or self.store_trouble:
             return False
-        late = self.at - attempt.created_at > self.boot_limit and not (self.heartbeat and self.heartbeat.accepted)
-        return self.host.state == "failed" or (self.traits.rents and late)
+        limit = min(self.boot_limit, self.allowance.boot_limit) if self.allowance else self.boot_limit
+        late = self.at - attempt.created_at > limit and not (self.heartbeat and self.heartbeat.accepted)
+        return self.host.state == "failed" or (self.traits.rents and late) or self.is_past_deadline
+
+    @property
+    def is_past_deadline(self) -> bool:
+        attempt, allowance = self.lease.attempt, self.allowance
+        if not (self.ours and attempt and allowance):
+            return False
+        return self.at >= allowance.deadline(allowance.traffic_seconds(attempt.traffic_gb))
+
+    @property
+    def host_is_dead(self) -> bool:
+        """The provider still lists it, but it has failed, and has been silent for too long to wait for."""
+        heartbeat, attempt = self.heartbeat, self.lease.attempt
+        if not (self.traits.rents and self.host and self.host.state == "failed" and heartbeat and self.job_started):
+            return False
+        heard = max(heartbeat.at - heartbeat.clock_ahead, (attempt and attempt.woken_at) or 0)
+        return self.at - heard > self.silence_limit
 
 
 @contextmanager
@@ -71,6 +97,24 @@ def snapshot_of(run: Run) -> Iterator[Snapshot]:
         yield _read(run, busy=not free)
 
 
+def peek_at(run: Run) -> Snapshot:
+    """It keeps no other command waiting, so no step may be taken on its word."""
+    return _read(run, busy=False)
+
+
+def _allowance(run: Run) -> Allowance | None:
+    attempt = run.lease.attempt
+    if not attempt or not attempt.allowance or attempt.ended_at:
+        return None
+    if attempt.deadline - time.time() < _NEAR_DEADLINE_SECONDS and not attempt.is_parked:
+        with suppress(FacejobError):
+            control = within(3, "", lambda: run.primary.read(RunControl))
+            if control and control.timeout:
+                longest = max(run.lease.longest_timeout or control.timeout, run.spec.timeout or 0)
+                return attempt.allowance.with_timeout(min(control.timeout, longest))
+    return attempt.allowance
+
+
 def _read(run: Run, *, busy: bool) -> Snapshot:
     """The provider is asked before the store, so that a host that is gone can't have a result on its way."""
     seen = Snapshot(
@@ -78,6 +122,7 @@ def _read(run: Run, *, busy: bool) -> Snapshot:
         traits=run.traits,
         lease=run.lease,
         boot_limit=run.client.boot_limit,
+        allowance=_allowance(run),
         ours=run.ours,
         busy=busy,
         staged=bool(run.entry.staging_store),
@@ -86,7 +131,8 @@ def _read(run: Run, *, busy: bool) -> Snapshot:
     try:
         if not seen.host_is_gone and run.provider:
             host = run.find_host()
-            seen = replace(seen, host=host, host_is_gone=host is None)
+            seen = replace(seen, host=host, host_is_gone=host is None, silence_limit=_SILENT_POLLS * run.provider.pace)
+            seen = replace(seen, at=time.time())
     except FacejobError as error:
         seen = replace(seen, provider_trouble=str(error))
     found, failure = None, None
@@ -96,6 +142,9 @@ def _read(run: Run, *, busy: bool) -> Snapshot:
         except CorruptError:
             if not seen.host:  # Otherwise the agent is about to notice, and write it again.
                 raise
+    if found and run.traits.rents and run.lease.teardown != "confirmed":
+        with suppress(ServiceError):  # Its last one tells when the bill stopped.
+            seen = replace(seen, heartbeat=run.heartbeat())
     if found:
         return _with_result(seen, *found)
     try:

@@ -32,4 +32,4 @@ class RunState:
     @property
     def lost_its_host(self) -> bool:
         interrupted = bool(self.result and self.result.interrupted)
-        return self.teardown == "confirmed" and (self.status == "lost" or interrupted)
+        return self.status == "lost" or (self.teardown == "confirmed" and interrupted)

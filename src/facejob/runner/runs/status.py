@@ -1,6 +1,7 @@
 """From a snapshot to a run's status. It asks nobody and changes nothing."""
 
 from facejob.records.progress import Result
+from facejob.runner.runs.cost import gone_at, note_sighting
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.snapshot import Snapshot, snapshot_of
 from facejob.runner.runs.state import RunState
@@ -24,6 +25,8 @@ def status_of(seen: Snapshot) -> RunState:
         host=seen.host,
         trouble=seen.provider_trouble or seen.store_trouble,
     )
+    if not seen.busy and (seen.traits.rents or not seen.result):
+        note_sighting(state.lease, seen)
     if seen.result:
         _finished(seen, seen.result, state)
     else:
@@ -42,7 +45,7 @@ def _finished(seen: Snapshot, result: Result, state: RunState) -> None:
     elif seen.staged:
         state.to_do = "its files are still to be copied from the host's machine"
     elif seen.host_is_gone:
-        state.lease.mark_gone(seen.at, seen.host_ended_at or result.sealed_at)
+        state.lease.mark_gone(seen.at, gone_at(state.lease.attempt, seen))
         state.teardown = "confirmed"
     elif not (seen.ours or seen.traits.rents):
         state.teardown = "confirmed"  # Nothing bills on another person's machine, and only it can tell.
@@ -73,8 +76,11 @@ def _unfinished(seen: Snapshot, state: RunState) -> None:
         state.status, state.teardown, lease.teardown = "held", "parked", "parked"
         if not (heartbeat and heartbeat.status == "held"):
             state.reason = f"the host stopped before the outputs were stored. {host.detail}".strip()
-        if lease.attempt:
-            lease.attempt.parked_at = lease.attempt.parked_at or seen.at
+            if seen.is_past_deadline:
+                state.reason = "the host reached its deadline before the outputs were stored, and was parked."
+    elif host and seen.host_is_dead:
+        state.status, state.reason = "lost", f"the host went down and has been silent since. {host.detail}".strip()
+        state.teardown = lease.teardown = "pending" if host.bills else "parked"
     elif host and state.status == "held" and not seen.traits.rents:
         state.status = "saving"  # Its agent is about to leave.
     if not host and not seen.ours and lease.teardown == "parked":
@@ -91,7 +97,7 @@ def _may_yet_be_listed(seen: Snapshot) -> bool:
 def _lost(seen: Snapshot, state: RunState) -> None:
     heartbeat, attempt = seen.heartbeat, state.lease.attempt
     if state.lease.teardown != "confirmed":
-        state.lease.mark_gone(seen.at, heartbeat.at if heartbeat and seen.job_started else None)
+        state.lease.mark_gone(seen.at, gone_at(attempt, seen))
     state.status, state.teardown = "lost", "confirmed"
     state.reason = "the host vanished before the run was sealed"
     if not seen.job_started:
