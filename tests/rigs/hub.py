@@ -135,7 +135,9 @@ class Hub(HttpServer):
             return 429, {"error": "Too many commits"}, {"RateLimit": '"api";r=0;t=1'}
         for line in map(json.loads, request.body.splitlines()):
             value = line["value"]
-            if line["key"] != "header" and not self._once(f"drop:{value['path']}"):
+            if line["key"] == "deletedFile":
+                del repo.files[value["path"]]
+            elif line["key"] != "header" and not self._once(f"drop:{value['path']}"):
                 data = base64.b64decode(value["content"]) if line["key"] == "file" else self.large_files[value["oid"]]
                 repo.files[value["path"]] = data + b"!" * self._once(f"change:{value['path']}")
         repo.commits.append(hashlib.sha1(f"{name}{len(repo.commits)}".encode()).hexdigest())

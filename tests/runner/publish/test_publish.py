@@ -145,3 +145,10 @@ def test_a_busy_run_stays_within_the_rate_limit(user, hub, tmp_path):
     user("run", "train.py", "--store", BUCKET)
     times = [at for at, *_ in hub.api_calls]
     assert max(sum(start <= at < start + 6 for at in times) for start in times) < 500 and len(times) > 100
+
+
+def test_weights_of_an_earlier_model_that_a_loader_would_prefer_are_removed(user, hub):
+    hub.repos["me/model"] = Repo(True, {"model.safetensors": b"old", "notes.txt": b"mine"})
+    user.script("os.mkdir('out'); write('out/config.json', b'{}'); write('out/pytorch_model.bin', b'new')")
+    user("run", "train.py", "--publish", "me/model", "--no-gate")
+    assert sorted(hub.repos["me/model"].files) == ["README.md", "config.json", "notes.txt", "pytorch_model.bin"]

@@ -1,5 +1,6 @@
 """`publish` and `report`."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
@@ -14,6 +15,9 @@ def publish(
     run: RunName,
     repo: Annotated[str, Argument(metavar="REPO", help="OWNER/NAME on the Hugging Face Hub.")],
     gates: Gates = None,
+    model: Annotated[
+        list[str] | None, Option(metavar="PATH", help="The model's file or folder, where the run has several.")
+    ] = None,
     include: Annotated[list[str] | None, Option(metavar="GLOB", help="Also publish these outputs.")] = None,
     no_gate: NoGate = False,
     public: Annotated[bool, Option("--public", help="Create a new repository public.")] = False,
@@ -34,13 +38,14 @@ def publish(
             found,
             repo,
             gates=gates or (),
+            model=model or (),
             include=include or (),
             no_gate=no_gate,
             public=public,
             dry_run=dry_run,
         )
         client.reporter.close()
-        files, made = [artifact_of(stored) for stored in outcome.files], outcome.publication
+        files, made = {path: artifact_of(stored) for path, stored in outcome.files.items()}, outcome.publication
         if as_json:
             where = {"commit": made and made.commit, "url": made and made.url}
             emit_json(
@@ -49,7 +54,7 @@ def publish(
                     "repo": repo,
                     "passed": outcome.passed,
                     "gates": outcome.verdicts,
-                    "files": files,
+                    "files": [asdict(file) | {"repo_path": path} for path, file in files.items()],
                     **where,
                 }
             )
@@ -62,7 +67,11 @@ def publish(
                         ("gate", f"{'passed' if v.passed else 'MISSED'} {v.gate} ({v.detail})")
                         for v in outcome.verdicts
                     ),
-                    *(("file", f"{file.path} ({size(file.size)})") for file in files if outcome.passed),
+                    *(
+                        ("file", f"{path} ({size(file.size)}{f', from {file.path}' * (file.path != path)})")
+                        for path, file in files.items()
+                        if outcome.passed
+                    ),
                     ("file", outcome.passed and outcome.adds_card and "README.md (a generated card)"),
                     ("commit", made and made.url),
                 ]

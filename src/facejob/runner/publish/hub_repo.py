@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from huggingface_hub import CommitOperationAdd, RepoFile
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, RepoFile
 
 from facejob.base.errors import CorruptError, FacejobError
 from facejob.base.text import some
@@ -51,22 +51,33 @@ class HubRepo:
     def _download(self, path: str, revision: str | None, folder: str) -> Path:
         return Path(self._call(lambda: self._api.hf_hub_download(self.name, path, revision=revision, local_dir=folder)))
 
-    def commit(self, folder: Path, paths: Sequence[str], title: str, description: str) -> tuple[str, str]:
+    def commit(
+        self, folder: Path, paths: Sequence[str], outdated: Sequence[str], title: str, description: str
+    ) -> tuple[str, str]:
         """The commit and its URL. If all the files are there already, the Hub makes no new one."""
+        deletions = [CommitOperationDelete(path) for path in self._files(outdated, None) if path in outdated]
 
         def send() -> tuple[str, str]:
             additions = [CommitOperationAdd(path, folder / path) for path in paths]
             self._api.preupload_lfs_files(self.name, additions, free_memory=False)
             if ignored := [addition.path_in_repo for addition in additions if addition._should_ignore]:
                 raise CorruptError(f"the .gitignore of {self.name} would drop {some(ignored)}. Nothing was published.")
-            made = self._api.create_commit(self.name, additions, commit_message=title, commit_description=description)
+            made = self._api.create_commit(
+                self.name, [*deletions, *additions], commit_message=title, commit_description=description
+            )
             return made.oid, made.commit_url
 
         try:
             commit, url = self._call(send, 330)  # The Hub's rate limits are counted over five minutes.
         except ValueError as error:
             raise FacejobError(f"the Hub refused the files: {error}") from None
-        arrived = {
+        arrived = self._files(paths, commit)
+        if wrong := [path for path in paths if not self._has(arrived.get(path), folder / path, commit)]:
+            raise CorruptError(f"commit {commit[:12]} of {self.name} lacks or has changed {some(wrong)}.")
+        return commit, url
+
+    def _files(self, paths: Sequence[str], commit: str | None) -> dict[str, RepoFile]:
+        return {
             found.path: found
             for start in range(0, len(paths), 500)
             for found in self._call(
@@ -74,9 +85,6 @@ class HubRepo:
             )
             if isinstance(found, RepoFile)
         }
-        if wrong := [path for path in paths if not self._has(arrived.get(path), folder / path, commit)]:
-            raise CorruptError(f"commit {commit[:12]} of {self.name} lacks or has changed {some(wrong)}.")
-        return commit, url
 
     def _has(self, remote: RepoFile | None, local: Path, commit: str) -> bool:
         if remote is None:

@@ -4,17 +4,16 @@ import re
 import tempfile
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from facejob.base.errors import CorruptError, FacejobError
-from facejob.base.globs import Globs
-from facejob.base.text import some
-from facejob.metrics.files import METRICS_FILE
 from facejob.records.hosts import Publication, Publications
 from facejob.records.receipt import Receipt, Verdict
 from facejob.records.spec import Spec
 from facejob.runner.client import Client
+from facejob.runner.publish.model_files import rivals_of
+from facejob.runner.publish.selection import CARD, Outputs
 from facejob.runner.runs import artifacts
 from facejob.runner.runs.artifacts import Stored
 from facejob.runner.runs.metrics import final_metrics_of
@@ -24,29 +23,14 @@ from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import look_at
 from facejob.store.download import describe
 
-CARD = "README.md"
-_MODEL_SUFFIXES = "safetensors pt pth bin onnx gguf h5 keras npz msgpack model"
-_MODEL_FILES = Globs(
-    [
-        *(f"*.{suffix}" for suffix in _MODEL_SUFFIXES.split()),
-        "*config.json",
-        "*.index.json",
-        "tokenizer*",
-        "vocab.*",
-        "merges.txt",
-    ],
-    anywhere=True,
-)
-_TRAINING_STATE = re.compile(r"optim|schedul|checkpoint|ckpt|rng|scaler|train(er|ing)_|(^|/)last\b", re.IGNORECASE)
-_PHOTOS_AND_LOGS = re.compile(r"\.(jpe?g|png|gif|webp|bmp|tiff?|heic|mp4|log|out)$|tfevents", re.IGNORECASE)
-
 
 @dataclass
 class Published:
     repo: str
     verdicts: list[Verdict]
     objection: str | None = None
-    files: list[Stored] = field(default_factory=list)
+    files: dict[str, Stored] = field(default_factory=dict)
+    """By their paths in the repository."""
     adds_card: bool = False
     publication: Publication | None = None
 
@@ -74,6 +58,7 @@ def publish(
     repo: str,
     *,
     gates: Sequence[str] = (),
+    model: Sequence[str] = (),
     include: Sequence[str] = (),
     no_gate: bool = False,
     public: bool = False,
@@ -89,8 +74,8 @@ def publish(
     if state.status != "succeeded":
         outcome.objection = f"the run's status is {state.status}"
         return outcome
-    outcome.files = _chosen(run, [stored for stored in files if stored.entry.complete], include)
-    outcome.adds_card = all(stored.entry.path != CARD for stored in outcome.files)
+    outcome.files = _chosen(run, files, model, include)
+    outcome.adds_card = CARD not in outcome.files
     if dry_run or not outcome.passed:
         return outcome
 
@@ -101,10 +86,10 @@ def publish(
     with tempfile.TemporaryDirectory(dir=run.client.cache) as name:
         folder, hub = Path(name), HubRepo(repo)
         run.client.reporter.step("fetching and checking the files")
-        if bad := artifacts.download(outcome.files, folder).bad:
+        if bad := artifacts.download([_moved(stored, path) for path, stored in outcome.files.items()], folder).bad:
             raise CorruptError(f"in run {run.id}, {describe(bad)}. Nothing was published.")
         check_rights(run.client, repo, public=public)
-        paths = [stored.entry.path for stored in outcome.files]
+        paths = list(outcome.files)
         # A card that a person wrote stays.
         outcome.adds_card = outcome.adds_card and GENERATED in (hub.text(CARD) or GENERATED)
         if outcome.adds_card:
@@ -112,7 +97,7 @@ def publish(
             paths.append(CARD)
         run.client.reporter.step(f"publishing to {repo}")
         verdicts = "\n".join(f"{verdict.gate}: {verdict.detail}" for verdict in outcome.verdicts)
-        commit, url = hub.commit(folder, paths, f"Publish facejob run {run.id}", verdicts)
+        commit, url = hub.commit(folder, paths, rivals_of(paths), f"Publish facejob run {run.id}", verdicts)
     assert state.records
     record = state.records.read(Publications) or Publications()
     outcome.publication = next(
@@ -140,23 +125,19 @@ def _stored_metrics(spec: Spec, state: RunState, files: Sequence[Stored]) -> dic
     return {name: value for name, value in final.values.items() if name in own}
 
 
-def _chosen(run: Run, files: list[Stored], include: Sequence[str]) -> list[Stored]:
-    spec = run.spec
-    asked = {stored.entry.name for stored in artifacts.choose(run, files, include, None)} if include else set()
-    declared, required = Globs(spec.published), Globs(spec.outputs)
+def _chosen(run: Run, files: list[Stored], model: Sequence[str], include: Sequence[str]) -> dict[str, Stored]:
+    by_name = {stored.entry.name: stored for stored in files if not stored.entry.link}
+    also = artifacts.choose(run, list(by_name.values()), include, None) if include else []
+    placed = Outputs(by_name, {name for name, stored in by_name.items() if stored.entry.inherited}).place(
+        declared=run.spec.published, required=run.spec.outputs, named=model, also=[stored.entry.name for stored in also]
+    )
+    for entry in (by_name[name].entry for name in placed.values()):
+        if entry.path_hex:
+            raise FacejobError(f"the Hub can't take a file called {entry.path}: its name is not UTF-8.")
+        if not entry.complete:
+            raise CorruptError(f"{entry.path} of run {run.id} was not written to its end. Nothing was published.")
+    return {path: by_name[name] for path, name in placed.items()}
 
-    def is_wanted(name: str) -> bool:
-        if spec.published:
-            return name in declared
-        if name in (CARD, METRICS_FILE) or (name in spec.outputs and name in _MODEL_FILES):
-            return True
-        is_private = _TRAINING_STATE.search(name) or _PHOTOS_AND_LOGS.search(name)
-        return (name in _MODEL_FILES or name in required) and not is_private
 
-    chosen = [stored for stored in files if stored.entry.name in asked or is_wanted(stored.entry.name)]
-    if {stored.entry.path for stored in chosen} <= {CARD, METRICS_FILE}:
-        names = some(stored.entry.path for stored in files) or "no files"
-        raise FacejobError(f"run {run.id} has nothing that looks like a model ({names}). Name it with --include.")
-    if odd := [stored.entry.path for stored in chosen if stored.entry.path_hex]:
-        raise FacejobError(f"the Hub can't take a file called {odd[0]}: its name is not UTF-8.")
-    return chosen
+def _moved(stored: Stored, path: str) -> Stored:
+    return stored._replace(entry=replace(stored.entry, path=path))
