@@ -18,6 +18,7 @@ def main() -> int:
     if platform.libc_ver()[0] == "glibc":  # Each thread's own arena would keep the parts that it has sent.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     from facejob.agent.lifecycle import Agent
+    from facejob.agent.shell.listener import listen_for_ssh
     from facejob.records.launch import Launch
     from facejob.store.registry import STORES
 
@@ -32,6 +33,7 @@ def main() -> int:
         os.dup2(os.open(f"{launch.folder}/{AGENT_LOG}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
     else:
         launch = Launch.pop_from(os.environ)
+    listen_for_ssh(launch.folder)
     gc.freeze()
     gc.enable()
     agent = Agent(launch, in_container="--in-container" in sys.argv)

@@ -25,6 +25,7 @@ from facejob.agent.outputs.verdicts import JobEnd
 from facejob.agent.outputs.watcher import Watcher
 from facejob.agent.outside.files import Outside
 from facejob.agent.status.heartbeat import HeartbeatSender
+from facejob.agent.status.notices import Notifier
 from facejob.agent.status.self_release import SelfRelease
 from facejob.agent.supervisor import Start, Supervisor, remember_ending
 from facejob.agent.upload.saving import Saving
@@ -65,6 +66,7 @@ class Agent:
         self._heard_at: Records | None = None
         """Where the client looks for heartbeats."""
         self._heartbeats = HeartbeatSender(self._folder, self._limits, self._log)
+        self._notifier = Notifier(self._launch, lambda: self._heartbeats.heartbeat, self._log.say)
         self._in_container, self._outside = in_container, Outside(self._folder, self._spec, in_container=in_container)
         self._job_over = threading.Event()
         self._complained_at = -math.inf
@@ -77,6 +79,8 @@ class Agent:
         except Exception:
             # A provider would restart us for ever, billing. Parking keeps whatever is on the disk.
             os.write(2, os.fsencode(self._log.mask(traceback.format_exc())))
+            with suppress(Exception):
+                self._notifier.held("its agent failed")
             self._park()
             return Exit.JOB_FAILED
 
@@ -143,6 +147,8 @@ class Agent:
             self._log.report,
             self._heartbeats.stopped,
         )
+        if self._spec.gpu:
+            in_background(partial(self._notifier.follow_gpus, self._job_over))
         supervisor = Supervisor(
             self._launch,
             self._folder,
@@ -227,6 +233,7 @@ class Agent:
             with suppress(OSError):
                 self._folder.ended.write_text("held")
             self._beat_once()
+            self._notifier.held(self._log.mask(failure))
             # This returns only while the host still bills, and then saving is the best use of the time.
             if self._park():
                 return Exit.HELD
@@ -258,6 +265,7 @@ class Agent:
                     watcher.outbox.start_over(watcher.latest.values())
                 saving = None
             else:
+                self._notifier.ended(saving.records, ending)
                 return ""
         return f"{' '.join(failures)} It was tried for up to {duration(self._spec.hold)}."
 

@@ -21,6 +21,7 @@ from facejob.agent.outputs.tree import Tree, stamp_of
 from facejob.agent.outputs.verdicts import JobEnd
 from facejob.agent.outputs.watcher import Watcher
 from facejob.agent.outside.files import Outside
+from facejob.agent.shell.door import open_door
 from facejob.agent.status.heartbeat import HeartbeatSender
 from facejob.agent.status.metrics import follow_metrics
 from facejob.agent.upload.saving import Saving
@@ -101,6 +102,7 @@ class Supervisor:
             folder.ballast.write_bytes(bytes(128 * KIB))
 
         started_at = earlier.job_started_at if earlier else time.time()
+        open_door(folder, self.launch, staged.env)
         self.heartbeats.update(status="running", detail="", job_started_at=started_at)
         self.heartbeats.exchange(self.saving.records)
         if stop := self.limits.stop():

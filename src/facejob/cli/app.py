@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from facejob.cli.commands import account, artifacts, history, jobs, results, run, runs
+from facejob.cli.commands import account, artifacts, history, inside, jobs, results, run, runs
 
 _STYLE: dict[str, Any] = {
     "rich_markup_mode": None,
@@ -36,6 +36,8 @@ for command in (
     run.run,
     run.sweep,
     runs.logs,
+    inside.shell,
+    inside.forward,
     runs.recover,
     results.publish,
     results.report,

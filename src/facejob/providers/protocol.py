@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
@@ -137,6 +138,13 @@ class Provider(ABC):
     def find(self, lease_id: str, host_id: str | None = None) -> Host | None:
         """None means that it is gone and no longer bills."""
         return next((host for host in self.hosts() if host.lease_id == lease_id), None)
+
+    def exec_command(self, host: Host, command: Sequence[str], *, terminal: bool) -> list[str]:
+        """With the trait `has_shell`: what to run here so that `command` runs beside the agent, as its user.
+
+        It passes on the standard streams and the exit code. Raise, with the reason, if this host has no way in.
+        """
+        raise NotImplementedError
 
     def park(self, host: Host) -> None:
         raise FacejobError(f"{self.name} can't park a host from here.")

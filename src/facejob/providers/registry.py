@@ -30,14 +30,14 @@ class ProviderKind:
 
 
 _RENTED = Traits(rents=True, private_images="needs login")
-_OWN_ENGINE = Traits(runs_in="built image", leaves_only_records=True, limits_memory=True)
+_OWN_ENGINE = Traits(runs_in="built image", leaves_only_records=True, limits_memory=True, has_shell=True)
 PROVIDERS = Registry(
     "facejob.providers",
     ProviderKind,
     {
         "local": ProviderKind(
             "facejob.providers.local.provider:LocalProvider",
-            Traits(runs_in="process", leaves_only_records=True, shares_our_disk=True),
+            Traits(runs_in="process", leaves_only_records=True, shares_our_disk=True, has_shell=True),
         ),
         "docker": ProviderKind(
             "facejob.providers.docker.provider:DockerProvider", replace(_OWN_ENGINE, shares_our_disk=True)

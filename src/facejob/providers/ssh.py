@@ -1,12 +1,19 @@
 """Docker on a machine of your own, over SSH."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 
 from docker import APIClient
 from facejob.base.settings import Settings
 from facejob.images.engine import connect_engine
-from facejob.providers.docker.containers import OCCUPIED, container_state, remove_container, start_container
+from facejob.providers.docker.containers import (
+    OCCUPIED,
+    container_state,
+    exec_in_container,
+    remove_container,
+    start_container,
+)
 from facejob.providers.docker.provider import network_for
 from facejob.providers.host_folder import CONTAINER_FOLDER, HostFolder
 from facejob.providers.local.provider import ended_host
@@ -67,6 +74,9 @@ class SshProvider(Provider):
         network = network_for(request.launch, self.settings)
         start_container(self._engine, request, folder, self._account[0], network)
         return lease_id
+
+    def exec_command(self, host: Host, command: Sequence[str], *, terminal: bool) -> list[str]:
+        return self._host.command(exec_in_container(host.lease_id, command, terminal=terminal), terminal=terminal)
 
     def wake(self, host: Host, request: HostRequest) -> None:
         remove_container(self._engine, host.lease_id)

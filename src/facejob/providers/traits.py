@@ -24,6 +24,8 @@ class Traits:
     """It can end a host after `HostRequest.lifetime`."""
     takes_whole_sweep: bool = False
     """It queues all of a sweep's cells, and goes on with no command running."""
+    has_shell: bool = False
+    """It implements `exec_command`."""
     private_images: Literal["may have access", "needs login", "never"] = "may have access"
     own_registries: tuple[str, ...] = ()
     """Endings of the servers whose private images it can always pull."""

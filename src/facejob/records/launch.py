@@ -7,6 +7,7 @@ from pydantic import Field
 
 from facejob.records.allowance import Allowance
 from facejob.records.base import Model, Record
+from facejob.records.notice import Hook
 from facejob.records.spec import Spec
 
 NODE_RANK, NODE_ADDRESS = "FACEJOB_NODE_RANK", "FACEJOB_NODE_ADDRESS"
@@ -100,6 +101,7 @@ class Launch(Record):
     controls: ReleaseCalls | None = None
     """Set on a rented host, which must release itself."""
     channel: Channel | None = None
+    hook: Hook | None = None
     bootstrap: Bootstrap | None = None
     allowance: Allowance | None = None
     """Set on a rented host."""
@@ -112,7 +114,8 @@ class Launch(Record):
 
     def secret_values(self) -> list[str]:
         keys = [a.credentials for a in (*self.stores, *self.input_access.values()) if a.credentials]
-        return [*self.secrets.values(), *(value for k in keys for value in (k.secret, k.token) if value)]
+        hook = [self.hook.url] if self.hook else []
+        return [*self.secrets.values(), *hook, *(value for k in keys for value in (k.secret, k.token) if value)]
 
     def encode(self) -> str:
         return zlib.compress(self.to_bytes()).hex()

@@ -173,11 +173,12 @@ class JobProcess:
         return frozenset(cut_off)
 
     def _family(self) -> list[psutil.Process]:
-        """The agent's own helpers share its session; the job's processes don't."""
-        living, session = [], os.getsid(0)
+        """The agent's own helpers share its session, or are a shell that one of them opened."""
+        living, session, helpers = [], os.getsid(0), set[int]()
         for process in psutil.Process().children(recursive=True):
             with suppress(psutil.Error, OSError):
-                if os.getsid(process.pid) == session:
+                if os.getsid(process.pid) == session or process.ppid() in helpers:
+                    helpers.add(process.pid)
                     continue
                 if process.status() != psutil.STATUS_ZOMBIE or process.num_threads() > 1:
                     living.append(process)

@@ -32,7 +32,7 @@ def stage(launch: Launch, records: Records, folder: HostFolder, resume_from: str
     for path in folder.work, folder.scratch, folder.inputs:
         shutil.rmtree(path, ignore_errors=True)
         path.mkdir(exist_ok=True)
-    staged = Staged(_environment(launch, folder), _unpack_code(launch, records, folder))
+    staged = Staged(job_environment(launch, folder), _unpack_code(launch, records, folder))
     shutil.rmtree(folder.work / PREFIX, ignore_errors=True)  # Fetched from an earlier run.
     for given in launch.spec.inputs:
         path, digest = stage_input(given, launch.input_access.get(given.name), records.store, folder.inputs)
@@ -62,7 +62,7 @@ def _unpack_code(launch: Launch, records: Records, folder: HostFolder) -> dict[s
     return {name: sha256[:16] for name, sha256 in hashes.items()}
 
 
-def _environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
+def job_environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
     spec = launch.spec
     env = {
         name: value

@@ -72,6 +72,9 @@ def _request(
     gates: Gates = None,
     publish: Annotated[str | None, Option(metavar="REPO", help="Publish to the Hub if the gate is passed.")] = None,
     no_gate: NoGate = False,
+    notify: Annotated[
+        str | None, Option(metavar="URL", help="Post JSON there when it ends, is held or leaves its GPU idle.")
+    ] = None,
 ) -> "RunRequest":
     flags = dict(locals())
     from facejob.runner.plan.request import RunRequest

@@ -119,10 +119,12 @@ def logs(
     run: RunName,
     follow: Annotated[bool, Option("--follow", "-f", help="Go on until the run ends.")] = False,
     raw: Annotated[bool, Option("--raw", help="The exact bytes, escape sequences and all. Not to a terminal.")] = False,
+    node: Annotated[int | None, Option(metavar="K", help="Only the lines of this node, counted from 0.")] = None,
     store: Store = None,
     as_json: Json = False,
 ) -> None:
     """Print a run's log."""
+    from facejob.base.units import counted
     from facejob.cli.views.log import LogPrinter
     from facejob.runner.runs.logs import print_log
     from facejob.runner.runs.lookup import find_run
@@ -130,8 +132,10 @@ def logs(
     if raw and sys.stdout.isatty():
         raise FacejobError("a raw log could take over the terminal. Send it to a file or a pipe.")
     with client_for(store, as_json) as client:
-        printer = client.reporter = LogPrinter(raw=raw, as_json=as_json)
+        printer = client.reporter = LogPrinter(raw=raw, node=node, as_json=as_json)
         found = find_run(client, run)
+        if node is not None and node not in range(found.spec.nodes):
+            raise FacejobError(f"run {found.id} has {counted(found.spec.nodes, 'node')}, numbered from 0.")
         if follow:
             from facejob.runner.drive.follow import watch
 

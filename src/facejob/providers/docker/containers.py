@@ -1,6 +1,6 @@
 """A run's container on a Docker engine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from docker.types import DeviceRequest
@@ -60,6 +60,10 @@ def start_container(
             ),
         )
         engine.start(container["Id"])
+
+
+def exec_in_container(lease_id: str, command: Sequence[str], *, terminal: bool) -> list[str]:
+    return ["docker", "exec", "-it" if terminal else "-i", host_name(lease_id), *command]
 
 
 def container_state(engine: APIClient, lease_id: str) -> str | None:

@@ -3,6 +3,7 @@
 import os
 import re
 import time
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
 
@@ -10,7 +11,13 @@ from docker import APIClient
 from facejob.base.errors import FacejobError
 from facejob.base.settings import Settings
 from facejob.images.engine import connect_engine
-from facejob.providers.docker.containers import OCCUPIED, container_state, remove_container, start_container
+from facejob.providers.docker.containers import (
+    OCCUPIED,
+    container_state,
+    exec_in_container,
+    remove_container,
+    start_container,
+)
 from facejob.providers.docker.overlays import overlays_for, remove_overlays
 from facejob.providers.host_folder import CONTAINER_FOLDER, HostFolder
 from facejob.providers.local.provider import LocalProvider
@@ -25,6 +32,7 @@ _LOOPBACK = r"(//|=)(localhost|127\.[0-9.]+|\[::1\])([:/&]|$)"
 def network_for(launch: Launch, settings: Settings) -> str | None:
     """A container reaches a store on the host's loopback only from the host's network."""
     urls = [access.url for access in (*launch.stores, *launch.input_access.values())]
+    urls += [launch.hook.url] if launch.hook else []
     on_loopback = any(re.search(_LOOPBACK, url) for url in (*urls, launch.env.get("HF_ENDPOINT", "")))
     return settings.docker_network or ("host" if on_loopback else None)
 
@@ -81,6 +89,9 @@ class DockerProvider(LocalProvider):
         if state in OCCUPIED:
             return Host(lease_id, lease_id, "running")
         return super().find(lease_id) or (Host(lease_id, lease_id, "stopped") if state else None)
+
+    def exec_command(self, host: Host, command: Sequence[str], *, terminal: bool) -> list[str]:
+        return exec_in_container(host.lease_id, command, terminal=terminal)
 
     def wake(self, host: Host, request: HostRequest) -> None:
         remove_container(self._engine, host.lease_id)

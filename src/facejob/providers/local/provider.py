@@ -4,6 +4,7 @@ import fcntl
 import os
 import re
 import shutil
+from collections.abc import Sequence
 from contextlib import suppress
 
 from facejob.base.errors import FacejobError
@@ -48,6 +49,9 @@ class LocalProvider(Provider):
         if (said := start_agent(launch.encode()).strip()) and not self._agent_lives(lease_id):
             raise FacejobError(f"the agent could not start: {said.splitlines()[-1]}")
         return lease_id
+
+    def exec_command(self, host: Host, command: Sequence[str], *, terminal: bool) -> list[str]:
+        return list(command)
 
     def wake(self, host: Host, request: HostRequest) -> None:
         LocalProvider.create(self, request)

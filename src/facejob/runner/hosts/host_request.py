@@ -17,6 +17,7 @@ from facejob.providers.protocol import HostRequest, Mount, Provider
 from facejob.records.hosts import Offer
 from facejob.records.ids import SWEEP_START
 from facejob.records.launch import Access, Bootstrap, Launch
+from facejob.records.notice import Hook
 from facejob.records.spec import Environment, Input
 from facejob.runner.hosts.allowance import allowance_for, recovery_allowance
 from facejob.runner.hosts.bootstrapping import bootstrap_command
@@ -45,6 +46,7 @@ class HostRequestBuilder:
     recovering: bool = False
     typed_inputs: Mapping[str, str] = field(default_factory=dict)
     """A signed URL is only here, not in the spec."""
+    notify: str | None = field(default=None, repr=False)
     _mounts: list[Mount] = field(default_factory=list)
 
     @property
@@ -78,6 +80,9 @@ class HostRequestBuilder:
                 raise FacejobError(f"the secret {missing[0]} is not set.")
             launch.input_access = {i.name: access for i in spec.inputs if (access := self._input_access(i))}
             launch.restarts = self.provider.traits.restarts
+        if self.notify:
+            earlier = spent + sum(spec.earlier_tries.values())
+            launch.hook = Hook(url=self.notify, usd_per_hour=offer.usd_per_hour, spent_usd=earlier)
         if runtime.bootstraps:
             self._add_bootstrap(launch, store_urls[0])
         if self.provider.traits.rents:

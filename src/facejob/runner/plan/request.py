@@ -5,11 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, ValidationError
 
 from facejob.base.errors import FacejobError
 from facejob.base.text import nearest
 from facejob.records.base import Model
+from facejob.records.notice import checked_hook_url
 
 
 def _as_text(value: Any) -> Any:
@@ -62,6 +63,7 @@ class RunRequest(Model):
     gates: Texts = []
     publish: str | None = None
     no_gate: bool = False
+    notify: Annotated[str, AfterValidator(checked_hook_url)] | None = Field(None, repr=False)
     not_code: Sequence[Path] = ()
     """What this command writes into the project."""
 

@@ -5,7 +5,7 @@ import re
 import shlex
 import subprocess
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from urllib.parse import urlsplit
@@ -38,9 +38,13 @@ class SshHost:
         port = ["-p", found[2]] if found[2] else []
         self._command = ["ssh", *(f"-o{option}" for option in options), *port, "--", found[1]]
 
+    def command(self, words: Sequence[str], *, terminal: bool = False) -> list[str]:
+        program, *rest = self._command
+        return [program, *(["-tt", "-oLogLevel=ERROR"] if terminal else []), *rest, shlex.join(words)]
+
     def run(self, script: str, *arguments: str, stdin: Iterable[bytes] = ()) -> Generator[bytes, None, None]:
         """The output of a shell script. Its arguments stay text."""
-        command = [*self._command, shlex.join(["sh", "-c", script, "sh", *arguments])]
+        command = self.command(["sh", "-c", script, "sh", *arguments])
         pipe = subprocess.PIPE
         with tempfile.TemporaryFile() as errors:
             try:

@@ -1,0 +1,1 @@
+"""The host's half of `facejob shell` and `facejob forward`."""

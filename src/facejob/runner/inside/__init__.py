@@ -1,0 +1,1 @@
+"""Reaching into a run's host: a shell, and ports."""
