@@ -104,7 +104,7 @@ def moto(folder):
 class FaultyProxy(HttpServer):
     """`rule(request)` names what to do with each request, or returns None to pass it on.
 
-    reset, hang, 503, 403: it never arrives. `ok-with-error`: nor here, but the answer is 200.
+    reset, hang, 400, 403, 501, 503: it never arrives. `ok-with-error`: nor here, but the answer is 200.
     `lost-reply`: it arrives and the answer is cut. `flip`: a bit changes on the way in, `flip-reply` on the way out.
     `short`: the store keeps less than it was sent. `lax`: the store ignores checksums. `picky`: it refuses them.
 
@@ -166,6 +166,7 @@ class FaultyProxy(HttpServer):
         self.requests.append((request.command, request.path, fault))
         has_checksum = any(name.lower().startswith(("x-amz-checksum-", "x-amz-trailer")) for name in request.headers)
         errors = {"503": (503, "SlowDown"), "403": (403, "AccessDenied"), "ok-with-error": (200, "InternalError")}
+        errors |= {"400": (400, "InvalidPart"), "501": (501, "NotImplemented")}
         if fault == "picky" and (has_checksum or "Transfer-Encoding" in request.headers):
             errors["picky"] = (501, "NotImplemented")
         if fault in errors:

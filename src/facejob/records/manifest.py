@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import NonNegativeInt, PositiveInt, StringConstraints, model_validator
+from pydantic import NonNegativeInt, StringConstraints, model_validator
 
 from facejob.records.base import RUN_ID_PATTERN, Model, Record, Sha256
 
@@ -48,14 +48,24 @@ class FileEntry:
     """The pieces of a file that is still growing."""
     kept_segments: NonNegativeInt | None = None
     """In a change: how many segments of the path's last version come before `segments`."""
-    part_size: PositiveInt | None = None
-    part_sha256: list[Sha256] | None = None
+    pieces: Sha256 | None = None
+    """Of a large file's list of pieces, which lies beside its `key`."""
     link: bool | None = None
     """A link to a folder. The content is its target."""
 
     @property
     def name(self) -> str:
         return os.fsdecode(bytes.fromhex(self.path_hex)) if self.path_hex else self.path
+
+    @property
+    def pieces_key(self) -> str | None:
+        return self.pieces and pieces_key(self.pieces)
+
+    @property
+    def keys(self) -> list[str]:
+        """Of all its objects. Other entries may share them."""
+        keys = [segment.key for segment in self.segments] if self.segments else [self.key]
+        return [*keys, pieces_key(self.pieces)] if self.pieces else keys
 
     @property
     def is_current(self) -> bool:
@@ -67,6 +77,10 @@ class FileEntry:
     def is_within(self, path: str) -> bool:
         """Whether it is that file, or in that folder. All are within the empty path."""
         return not path or f"{self.name}/".startswith(f"{path}/")
+
+
+def pieces_key(sha256: str) -> str:
+    return f"pieces/{sha256}"
 
 
 class Point(Model):

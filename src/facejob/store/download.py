@@ -7,18 +7,19 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from facejob.base.errors import FacejobError
 from facejob.base.parallel import in_order
+from facejob.base.portable import BINARY, pwrite
 from facejob.records.manifest import FileEntry
+from facejob.store.delta.fetching import LocalRelatives, Write, WrongBytes, fetch_pieces, in_series
 from facejob.store.layout import Records
 from facejob.store.protocol import BLOCK, NotFound, SourceChanged
 from facejob.store.upload import LocalFile
 
 _WORKERS = 12
-_Write = Callable[[bytes | memoryview, int], None]
-"""Takes bytes and their offset."""
 
 
 @dataclass
@@ -27,10 +28,6 @@ class Fetched:
     """Or only checked, if there was no folder."""
     already_right: list[FileEntry] = field(default_factory=list)
     bad: list[tuple[FileEntry, str]] = field(default_factory=list)
-
-
-class _WrongBytes(Exception):
-    pass
 
 
 def key_of(records: Records, entry: FileEntry) -> str:
@@ -62,40 +59,25 @@ def verified_blocks(records: Records, entry: FileEntry) -> Iterator[bytes]:
         digest.update(block)
         yield block
     if digest.hexdigest() != entry.sha256:
-        raise _WrongBytes
+        raise WrongBytes
 
 
-def _transfer(records: Records, entry: FileEntry, write: _Write) -> None:
-    """Where there is a hash for each part, each thread fetches, checks and writes parts of its own."""
-    if not entry.part_size or not entry.part_sha256:
-        offset = 0
-        for block in verified_blocks(records, entry):
-            write(block, offset)
-            offset += len(block)
-        return
-    part_size, starts = entry.part_size, range(0, entry.size, entry.part_size)
-    if len(starts) != len(entry.part_sha256) or part_size % BLOCK:
-        raise _WrongBytes
-
-    def part(start: int) -> str:
-        digest = hashlib.sha256()
-        for at in range(start, min(start + part_size, entry.size), BLOCK):
-            digest.update(block := _block(records, entry, at))
-            write(block, at)
-        return digest.hexdigest()
-
-    if list(in_order(part, starts, _WORKERS)) != entry.part_sha256:
-        raise _WrongBytes
+def _transfer_whole(records: Records, entry: FileEntry, write: Write) -> None:
+    offset = 0
+    for block in verified_blocks(records, entry):
+        write(block, offset)
+        offset += len(block)
 
 
 class Download:
     """Fetch into `folder`, or with None only check the stored bytes."""
 
     def __init__(self, records: Records, folder: Path | None) -> None:
-        self._records, self._folder = records, folder and os.path.realpath(folder)
+        self._records, self._folder = records, os.path.realpath(folder) if folder else None
         self._starts_empty = not (folder and folder.is_dir() and any(folder.iterdir()))
         self._safe_folders: set[str] = set()
         self._fetched = Fetched()
+        self._relatives = LocalRelatives(self._folder, starts_empty=self._starts_empty)
 
     def run(self, entries: Iterable[FileEntry]) -> Fetched:
         by_key: defaultdict[str, list[FileEntry]] = defaultdict(list)
@@ -104,14 +86,15 @@ class Download:
             (links if entry.link and self._folder else by_key[key_of(self._records, entry)]).append(entry)
         # Small files are bound by the interpreter, so only their packs are read in threads.
         packs = (self._missing(group) for group in by_key.values() if group[0].offset is not None)
-        plain = [group for group in by_key.values() if group[0].offset is None]
+        plain = [entry for group in by_key.values() if group[0].offset is None for entry in group]
         for group, data in in_order(self._read_pack, filter(None, packs), _WORKERS):
             for entry in group:
                 self._unpack(entry, data, group[0].offset or 0)
-        for workers, large in (_WORKERS, False), (2, True):
-            chosen = (entry for group in plain for entry in group if (entry.size > BLOCK) == large)
-            for _ in in_order(self._fetch, chosen, workers):
-                pass
+        for _ in in_order(self._fetch, (entry for entry in plain if entry.size <= BLOCK), _WORKERS):
+            pass
+        # Each is fetched in parallel parts. One that follows another of its series can be built from it.
+        for _ in in_order(self._fetch_series, in_series(entry for entry in plain if entry.size > BLOCK), 2):
+            pass
         for entry in links:  # Last, so that no file is written through one.
             self._link(entry)
         return self._fetched
@@ -134,19 +117,28 @@ class Download:
         else:
             self._fetch(entry)
 
+    def _fetch_series(self, entries: list[FileEntry]) -> None:
+        for entry in entries:
+            self._fetch(entry)
+            self._relatives.add(entry)
+
     def _fetch(self, entry: FileEntry) -> None:
         if self._is_there(entry):
             return
-        for _ in range(3):  # Bytes can also be damaged on their way here.
+        for attempt in range(3):  # Bytes can also be damaged on their way here.
             try:
-                self._write(entry, lambda write: _transfer(self._records, entry, write))
+                self._write(entry, partial(self._transfer, entry, by_pieces=not attempt))
                 return
             except NotFound:
                 self._fetched.bad.append((entry, "is missing from the store"))
                 return
-            except _WrongBytes:
+            except WrongBytes:
                 pass
         self._fetched.bad.append((entry, "fails its SHA-256"))
+
+    def _transfer(self, entry: FileEntry, write: Write, *, by_pieces: bool) -> None:
+        if not (by_pieces and entry.pieces and fetch_pieces(self._records, entry, write, self._relatives.of(entry))):
+            _transfer_whole(self._records, entry, write)
 
     def _is_there(self, entry: FileEntry) -> bool:
         if self._starts_empty:
@@ -160,13 +152,13 @@ class Download:
                 return True
         return False
 
-    def _write(self, entry: FileEntry, fill: Callable[[_Write], None]) -> None:
-        def make(partial: str) -> None:
-            descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
+    def _write(self, entry: FileEntry, fill: Callable[[Write], None]) -> None:
+        def make(unfinished: str) -> None:
+            descriptor = os.open(unfinished, os.O_WRONLY | os.O_CREAT | os.O_EXCL | BINARY, 0o666)
 
             def write(data: bytes | memoryview, offset: int) -> None:
                 while data:
-                    written = os.pwrite(descriptor, data, offset)
+                    written = pwrite(descriptor, data, offset)
                     data, offset = data[written:], offset + written
 
             try:
@@ -174,7 +166,7 @@ class Download:
             finally:
                 os.close(descriptor)
             if 0 < entry.modified < 2**33:  # Scripts often resume from the newest file.
-                os.utime(partial, (entry.modified, entry.modified))
+                os.utime(unfinished, (entry.modified, entry.modified))
 
         if self._folder is None:
             fill(lambda *_: None)
@@ -192,25 +184,25 @@ class Download:
         is_free = path.is_symlink() or not path.is_dir()
         if is_free and leads_to.is_relative_to(self._folder or "") and leads_to.is_dir():
             direct = os.path.relpath(leads_to, os.path.realpath(path.parent))
-            self._replace(entry, lambda partial: os.symlink(direct, partial))
+            self._replace(entry, lambda unfinished: os.symlink(direct, unfinished))
             self._fetched.written.append(entry)
         return None
 
     def _replace(self, entry: FileEntry, make: Callable[[str], None]) -> None:
         path = f"{self._folder}/{entry.name}"
         parent = os.path.dirname(path)
-        partial = f"{parent}/.partial-{secrets.token_hex(8)}"
+        unfinished = f"{parent}/.partial-{secrets.token_hex(8)}"
         try:
             if parent not in self._safe_folders:
                 if not Path(os.path.realpath(parent)).is_relative_to(self._folder or ""):
                     raise FacejobError(f"{parent} is a link that leads out of {self._folder}. Use another --out.")
                 os.makedirs(parent, exist_ok=True)
                 self._safe_folders.add(parent)
-            make(partial)
-            os.replace(partial, path)
+            make(unfinished)
+            os.replace(unfinished, path)
         except BaseException as error:
             with suppress(OSError):
-                os.unlink(partial)
+                os.unlink(unfinished)
             if isinstance(error, OSError):
                 raise FacejobError(f"can't write {entry.path} in {self._folder}: {error.strerror}.") from None
             raise
@@ -218,7 +210,7 @@ class Download:
 
 def read_entry(records: Records, entry: FileEntry) -> bytes | None:
     """None if the stored bytes are missing or wrong."""
-    with suppress(NotFound, _WrongBytes):
+    with suppress(NotFound, WrongBytes):
         return b"".join(verified_blocks(records, entry))
     return None
 

@@ -33,7 +33,7 @@ NAMES: dict[type[Record], str] = {
 }
 CLIENT_ONLY = (NAMES[Spec], NAMES[RunControl], NAMES[Hosts], NAMES[Publications], CODE, AGENT)
 """What a host's credentials may not write."""
-DATA_FOLDERS = ("files/", "packs/")
+DATA_FOLDERS = ("files/", "packs/", "pieces/")
 MANIFESTS, CHANGES = "manifests/", "changes/"
 SMALL_MANIFEST = 64
 """A manifest with no more entries than this is followed by a full one, never by changes."""

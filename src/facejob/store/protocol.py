@@ -1,24 +1,26 @@
 """What a back end must do, and the verified writes that are built on it."""
 
 import hashlib
-import math
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import repeat
 from pathlib import PurePath
 from typing import NamedTuple
 
 from facejob.base.errors import FacejobError
 from facejob.base.parallel import in_order
+from facejob.base.portable import READ_FLAGS
 from facejob.base.settings import Settings
 from facejob.base.units import MIB
 from facejob.records.launch import Credentials
 from facejob.store.retry import RetryBudget, ServiceError, TransientError
 
 BLOCK = 8 * MIB
-_MOST_HASHED_PARTS = 64
-_SMALLEST_IN_PARTS = 4 * BLOCK
+OPEN_FLAGS = READ_FLAGS & ~getattr(os, "O_NOFOLLOW", 0)
+"""For a source's location, which may be a link."""
 
 
 class NotFound(ServiceError):
@@ -27,6 +29,10 @@ class NotFound(ServiceError):
 
 class SourceChanged(Exception):
     """The file being uploaded was changed, so what was read is no version of it."""
+
+
+class CantCopy(Exception):
+    """The store can't build this file from an earlier one, so it gets the whole."""
 
 
 class Listed(NamedTuple):
@@ -43,45 +49,67 @@ class Source:
     """(offset, length). It returns all of them or raises SourceChanged."""
     location: str | None = None
     on_sent: Callable[[int], None] = lambda _: None
+    on_copied: Callable[[int], None] = lambda _: None
     sha256: str = field(default="", init=False)
     """Of the bytes that the last whole pass of `blocks` gave."""
-    part_size: int | None = None
-    part_sha256: list[str] | None = field(default=None, init=False)
 
     @classmethod
     def of(cls, data: bytes) -> "Source":
         return cls(len(data), lambda offset, length: data[offset : offset + length])
 
-    def hash_parts_too(self) -> None:
-        """A hash for each part of a large file lets its reader check it on every core."""
-        if self.size > _SMALLEST_IN_PARTS:
-            self.part_size = BLOCK * math.ceil(self.size / BLOCK / _MOST_HASHED_PARTS)
-
-    def blocks(self, block_size: int = BLOCK) -> Iterator[bytes]:
-        digest = hashlib.sha256()
-        blocks = (self.read(at, min(block_size, self.size - at)) for at in range(0, self.size, block_size))
-        for block in self._hashing_parts(blocks, self.part_size) if self.part_size else blocks:
-            digest.update(block)
+    def blocks(self, sizes: Iterable[int] | None = None) -> Iterator[bytes]:
+        digest, at = hashlib.sha256(), 0
+        for size in sizes or repeat(BLOCK):
+            if at == self.size:
+                break
+            digest.update(block := self.read(at, min(size, self.size - at)))
             yield block
+            at += len(block)
         self.sha256 = digest.hexdigest()
 
-    def _hashing_parts(self, blocks: Iterator[bytes], part_size: int) -> Iterator[bytes]:
-        digests = [hashlib.sha256() for _ in range(0, self.size, part_size)]
 
-        def update(offset: int, data: memoryview) -> None:
-            while data:
-                room = part_size - offset % part_size
-                digests[offset // part_size].update(data[:room])
-                offset, data = offset + room, data[room:]
+class Fragment(NamedTuple):
+    """A range of the file being stored."""
 
-        with ThreadPoolExecutor(1) as pool:
-            offset = 0
-            for block in blocks:
-                hashing = pool.submit(update, offset, memoryview(block))
-                yield block
-                hashing.result()
-                offset += len(block)
-        self.part_sha256 = [digest.hexdigest() for digest in digests]
+    start: int
+    size: int
+    copied_from: int | None = None
+    """Where the earlier object has the same bytes."""
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+    def split(self, size: int) -> tuple["Fragment", "Fragment"]:
+        rest_from = None if self.copied_from is None else self.copied_from + size
+        return self._replace(size=size), Fragment(self.start + size, self.size - size, rest_from)
+
+
+@dataclass
+class Earlier:
+    """A stored object, and what a new file has in common with it."""
+
+    key: str
+    shared: Sequence[Fragment]
+    on_multipart: Callable[[str], None] = lambda _: None
+    """Told the key of an upload that a kill could leave unfinished."""
+
+    def fragments(self, size: int, smallest_copy: int = 0) -> Iterator[Fragment]:
+        """All of a file of that size, in order."""
+        at = 0
+        for copied in self.shared:
+            if copied.size >= smallest_copy:
+                if at < copied.start:
+                    yield Fragment(at, copied.start - at)
+                yield copied
+                at = copied.end
+        if at < size:
+            yield Fragment(at, size - at)
+
+
+def is_worthwhile(shared: int, size: int) -> bool:
+    """Whether sparing so many bytes pays for the work of finding and checking them."""
+    return shared > size // 8
 
 
 class Store(ABC):
@@ -90,6 +118,9 @@ class Store(ABC):
     url: str
     pace: float = 1
     """Seconds between polls and between chunks of log."""
+
+    copies_ranges = False
+    """Whether it can build an object from ranges of another."""
 
     root: PurePath
     """Of a store that can be mounted."""
@@ -101,6 +132,10 @@ class Store(ABC):
     @abstractmethod
     def _write(self, key: str, source: Source) -> bool:
         """Store all of it or nothing. True if the store confirmed the size and checksum, or fsynced."""
+
+    def _build(self, key: str, source: Source, earlier: Earlier) -> bool:
+        """As `_write`, but what is shared is copied, and checked against the source's own bytes."""
+        raise CantCopy
 
     @abstractmethod
     def _read(self, key: str, start: int, length: int | None) -> Generator[bytes, None, None]:
@@ -147,8 +182,11 @@ class Store(ABC):
         """For a stranger's host: confined to those prefixes and short-lived, or else named for the purpose."""
         raise FacejobError(f"a rented host can't reach {self.url}. Run `facejob setup` to choose a bucket.")
 
-    def upload(self, key: str, source: Source) -> str:
+    def upload(self, key: str, source: Source, earlier: Earlier | None = None) -> str:
         """Store and verify, and return the SHA-256."""
+        with suppress(CantCopy, TransientError):
+            if earlier and (self._build(key, source, earlier) or self._stored_sha256(key) == source.sha256):
+                return source.sha256
 
         def attempt() -> None:
             if not self._write(key, source) and self._stored_sha256(key) != source.sha256:

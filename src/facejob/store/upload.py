@@ -9,13 +9,16 @@ import stat
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Generic, TypeVar
 
 from facejob.base.parallel import in_order
+from facejob.base.portable import pread
 from facejob.base.text import readable_name
 from facejob.base.units import MIB
 from facejob.records.manifest import FileEntry
-from facejob.store.protocol import BLOCK, Source, SourceChanged, Store
+from facejob.store.delta.sending import LargeFiles
+from facejob.store.protocol import BLOCK, OPEN_FLAGS, Source, SourceChanged, Store
 from facejob.store.tar import TAR_END, tar_header, tar_padding
 
 _SMALL = MIB
@@ -45,7 +48,7 @@ class LocalFile:
 
         def read(offset: int, length: int) -> bytes:
             try:
-                data = os.pread(descriptor, length, offset)
+                data = pread(descriptor, length, offset)
             except OSError as error:
                 raise SourceChanged(error.strerror) from None
             if len(data) != length or not self.matches(os.fstat(descriptor)):
@@ -53,7 +56,7 @@ class LocalFile:
             return data
 
         try:
-            descriptor = os.open(self.location, os.O_RDONLY | os.O_NONBLOCK)
+            descriptor = os.open(self.location, OPEN_FLAGS)
         except OSError as error:
             raise SourceChanged(error.strerror) from None
         try:
@@ -87,6 +90,13 @@ class Uploader(Generic[File]):
     on_sent: Callable[[int], None] = lambda _: None
     on_multipart: Callable[[str], None] = lambda _: None
     """Told the key of an upload that a kill could leave unfinished."""
+    on_copied: Callable[[int], None] = lambda _: None
+    relatives: Callable[[LocalFile], Sequence[FileEntry]] = lambda _: ()
+    """Stored files that a large one may be a version of, the likeliest first."""
+
+    @cached_property
+    def _large_files(self) -> LargeFiles:
+        return LargeFiles(self.store, self.prefix, self.on_multipart)
 
     def upload(self, files: Sequence[File]) -> Iterator[tuple[File, FileEntry | SourceChanged]]:
         small = [file for file in files if file.may_be_packed]
@@ -108,16 +118,18 @@ class Uploader(Generic[File]):
         except SourceChanged as change:
             return file, change
 
-    def send(self, file: LocalFile, source: Source) -> FileEntry:
+    def send(self, file: LocalFile, source: Source, *, in_pieces: bool = True) -> FileEntry:
         """As one plain object, under a fresh key."""
         basename = re.sub(r"[^A-Za-z0-9._-]|^\.", "_", file.name.rpartition("/")[2][-100:])
         key = f"files/{secrets.token_hex(8)}/{basename}"
         if source.size > BLOCK:
             self.on_multipart(self.prefix + key)
-        source.on_sent = self.on_sent
-        source.hash_parts_too()
-        entry = entry_of(file, self.store.upload(self.prefix + key, source), key)
-        entry.part_size, entry.part_sha256 = source.part_size, source.part_sha256
+        source.on_sent, source.on_copied = self.on_sent, self.on_copied
+        if source.size <= BLOCK or not in_pieces:
+            return entry_of(file, self.store.upload(self.prefix + key, source), key)
+        sent = self._large_files.send(key, source, self.relatives(file))
+        entry = entry_of(file, sent.sha256, key)
+        entry.pieces = sent.pieces
         return entry
 
     def _send(self, pack: _Pack[File]) -> list[tuple[File, FileEntry | SourceChanged]]:

@@ -1,17 +1,15 @@
 """Whether a file is whole, by its own format. Nothing is unpickled."""
 
-import json
 import math
 import os
 import re
 import zipfile
 from typing import BinaryIO, NamedTuple
 
-from facejob.base.units import MIB
+from facejob.store.delta.tensors import LARGEST_HEADER, ZIP_START, is_safetensors, safetensors_ranges
 
 ZIP, SAFETENSORS, NPY, PICKLE, SQLITE = "zip", "safetensors", "npy", "pickle", "sqlite"
 SQLITE_START = b"SQLite format 3\0"
-_LARGEST_HEADER = 100 * MIB
 _OLD_TORCH = b"\x80\x02\x8a\x0a"  # Pickles, and then raw tensors.
 _MEMO = rb"(?:q.|r....)"
 _AFTER_STORAGE_KEY = rb"%b(?:h.|j....|X....[a-z:0-9]+%b)(?:K.|M..|J....|\x8a.{2,9})t%bQ" % (_MEMO, _MEMO, _MEMO)
@@ -30,9 +28,9 @@ def read_format(path: str, size: int, earlier: str | None) -> Reading:
             head = file.read(16)
             if path.endswith(".distcp"):  # Many archives, end to end.
                 return Reading()
-            if head.startswith(b"PK\3\4"):
+            if head.startswith(ZIP_START):
                 return Reading(ZIP, _zip_is_whole(file))
-            if head[8:10] == b'{"' and int.from_bytes(head[:8], "little") < _LARGEST_HEADER:
+            if is_safetensors(head):
                 return Reading(SAFETENSORS, _safetensors_is_whole(file, head, size))
             # The length of these two proves nothing: an array may be filled through a map.
             if head.startswith(b"\x93NUMPY"):
@@ -68,7 +66,7 @@ def _follows_another(file: BinaryIO, members: list[zipfile.ZipInfo]) -> bool:
 def _lacks_a_tensor(archive: zipfile.ZipFile) -> bool:
     """An interrupted `torch.save` still writes its directory. Its index then names a storage that isn't there."""
     names = archive.namelist()
-    if not names or not names[0].endswith("/data.pkl") or archive.getinfo(names[0]).file_size > _LARGEST_HEADER:
+    if not names or not names[0].endswith("/data.pkl") or archive.getinfo(names[0]).file_size > LARGEST_HEADER:
         return False
     following = b"%d" % sum(re.search(r"/data/\d+$", name) is not None for name in names)
     key = re.escape(b"X" + len(following).to_bytes(4, "little") + following)
@@ -82,10 +80,8 @@ def _safetensors_is_whole(file: BinaryIO, head: bytes, size: int) -> bool | None
     if size < 8 + length:
         return False
     try:
-        tensors = json.loads(os.pread(file.fileno(), length, 8))
-        ends = [about["data_offsets"][1] for name, about in tensors.items() if name != "__metadata__"]
-        return bool(size >= 8 + length + max(ends, default=0))
-    except (ValueError, LookupError, TypeError, RecursionError):
+        return size >= max(found.stop for found in safetensors_ranges(file))
+    except ValueError:
         return None
 
 

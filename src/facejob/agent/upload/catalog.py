@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from itertools import islice
 
 from facejob.base.units import MIB
 from facejob.records.manifest import Change, FileEntry, Manifest, Point, by_name
@@ -51,6 +52,10 @@ class Catalog:
         own = [entry for entry in self.versions(name) if (entry.size, entry.modified) == (size, modified)]
         return own[::-1] or [*filter(None, [self._large.get((size, modified))])]
 
+    def recent_large(self, count: int) -> list[FileEntry]:
+        """Plain objects of 1 MiB or more, the most recently changed first."""
+        return list(islice(reversed(self._large.values()), count))
+
     def add(self, entry: FileEntry) -> None:
         """It is stored, but in no point yet."""
         versions = self.versions(entry.name)
@@ -66,7 +71,7 @@ class Catalog:
         versions = self.versions(entry.name)
         self._set(entry.name, [])
         entry.key, entry.offset, entry.origin, entry.segments = copy.key, copy.offset, None, None
-        entry.part_size, entry.part_sha256 = copy.part_size, copy.part_sha256
+        entry.pieces = copy.pieces
         self._set(entry.name, versions)
 
     def advance(
@@ -174,8 +179,7 @@ class Catalog:
 
 
 def _keys(entries: Iterable[FileEntry]) -> list[str]:
-    own = (entry for entry in entries if not entry.origin)
-    return [key for entry in own for key in ([s.key for s in entry.segments] if entry.segments else [entry.key])]
+    return [key for entry in entries if not entry.origin for key in entry.keys]
 
 
 def _without_known_segments(entry: FileEntry, last: FileEntry | None) -> FileEntry:

@@ -1,7 +1,6 @@
 """Before a run is sealed, every file becomes a plain object or a pack's member under the run's own prefix."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
@@ -9,7 +8,7 @@ from facejob.agent.outputs.versions import Version
 from facejob.agent.upload.catalog import Catalog
 from facejob.base.parallel import in_order
 from facejob.records.manifest import FileEntry
-from facejob.store.download import Download, key_of
+from facejob.store.download import Download
 from facejob.store.layout import Records
 from facejob.store.protocol import NotFound, Source, SourceChanged
 from facejob.store.upload import LocalFile, Uploader
@@ -24,41 +23,39 @@ def make_self_contained(
         catalog.relocate(entry, copy)
     lost = []
     for entry in [entry for entry in catalog.entries() if entry.origin or entry.segments]:
-        for source in _sources(records, entry, latest.get(entry.name)):
+        for source, is_local in _sources(records, entry, latest.get(entry.name)):
             with suppress(SourceChanged, NotFound):
-                copy = uploader.send(LocalFile(entry.name, "", entry.size, 0), source)
+                copy = uploader.send(LocalFile(entry.name, "", entry.size, 0), source, in_pieces=is_local)
                 if copy.sha256 == entry.sha256:
                     catalog.relocate(entry, copy)
                     break
-                catalog.unused_keys.add(copy.key)
+                catalog.unused_keys.update(key for key in copy.keys if not catalog.uses(key))
         else:
             catalog.remove(entry)
             lost.append(entry.name)
     return lost
 
 
-def _copies(records: Records, entries: Iterable[FileEntry]) -> Iterator[tuple[FileEntry, FileEntry]]:
+def _copies(records: Records, entries: list[FileEntry]) -> Iterator[tuple[FileEntry, FileEntry]]:
     """The store copies them by itself, which spares the uplink. The copies are then read back."""
-    by_key: defaultdict[str, list[FileEntry]] = defaultdict(list)
-    for entry in entries:
-        by_key[key_of(records, entry)].append(entry)
+    originals = {(entry.origin or "") + key: key for entry in entries for key in entry.keys}
 
     def copy(key: str) -> None:
         with suppress(NotFound):
             if (original := next(records.store.list(key), None)) and original.key == key:
-                records.store.copy(original, records.prefix + by_key[key][0].key)
+                records.store.copy(original, records.prefix + originals[key])
 
-    for _ in in_order(copy, by_key, 4):
+    for _ in in_order(copy, originals, 4):
         pass
-    pairs = [(entry, replace(entry, origin=None)) for group in by_key.values() for entry in group]
+    pairs = [(entry, replace(entry, origin=None)) for entry in entries]
     good = {id(entry) for entry in Download(records, None).run(own for _, own in pairs).written} if pairs else set()
     return ((entry, own) for entry, own in pairs if id(own) in good)
 
 
-def _sources(records: Records, entry: FileEntry, version: Version | None) -> Iterator[Source]:
+def _sources(records: Records, entry: FileEntry, version: Version | None) -> Iterator[tuple[Source, bool]]:
     if version and version.entry is entry:
         with suppress(SourceChanged), version.opened() as source:
-            yield source
+            yield source, True
     if not (segments := entry.segments):
         return
 
@@ -74,4 +71,4 @@ def _sources(records: Records, entry: FileEntry, version: Version | None) -> Ite
             raise SourceChanged("a segment is short")
         return data
 
-    yield Source(entry.size, read)
+    yield Source(entry.size, read), False

@@ -42,7 +42,6 @@ def send_new_end(uploader: Uploader[Version], version: Version, stored: FileEntr
             digest.update(data := whole.read(start + offset, length))
             return data
 
-        entry = uploader.send(version, Source(version.size - start, read))
+        entry = uploader.send(version, Source(version.size - start, read), in_pieces=False)
     entry.sha256, entry.segments = digest.hexdigest(), [*kept, Segment(entry.key, version.size - start)]
-    entry.part_size = entry.part_sha256 = None
     return entry

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any
 
 from facejob.agent.file_kinds import Kind
@@ -11,6 +10,7 @@ from facejob.agent.outputs.outbox import Batch, Outbox
 from facejob.agent.outputs.versions import Version
 from facejob.agent.upload.catalog import Catalog
 from facejob.agent.upload.commits import Commits
+from facejob.agent.upload.kin import Kin
 from facejob.agent.upload.segments import send_new_end
 from facejob.base.globs import Globs
 from facejob.base.units import MIB
@@ -18,7 +18,7 @@ from facejob.records.manifest import FileEntry, Point
 from facejob.store.layout import Records
 from facejob.store.protocol import SourceChanged
 from facejob.store.retry import ServiceError
-from facejob.store.upload import Uploader, entry_of
+from facejob.store.upload import Uploader
 
 _BURST_OF_COMMITS = 30
 _WAVE_BYTES = 128 * MIB
@@ -30,7 +30,10 @@ class Sync:
     def __init__(self, outbox: Outbox, records: Records, commits: Commits, required: Globs) -> None:
         self._outbox, self._commits, self._required = outbox, commits, required
         self._interval = 5 * records.store.pace
-        self.uploader = Uploader[Version](records.store, records.prefix, self._count, commits.note_multipart)
+        self._kin = Kin(commits)
+        self.uploader = Uploader[Version](
+            records.store, records.prefix, self._count, commits.note_multipart, self._count_copied, self._kin.relatives
+        )
         self.bytes_sent = self._bytes_of_wave = 0
         self.pin_first_point = False
         self._in_no_point: set[Version] = set()
@@ -194,24 +197,13 @@ class Sync:
         new = []
         for version in wave:
             try:
-                if entry := self._twin(version) or self._new_end(version):
+                if entry := self._kin.twin(version) or self._new_end(version):
                     yield version, entry
                 else:
                     new.append(version)
             except SourceChanged as change:
                 yield version, change
         yield from self.uploader.upload(new)
-
-    def _twin(self, version: Version) -> FileEntry | None:
-        twins = self.catalog.likely_twins(version.name, version.size, version.modified_ns / 1e9)
-        sha256 = version.sha256() if twins else None
-        for twin in twins:
-            if twin.sha256 == sha256 and twin.name == version.name:
-                return twin
-            if twin.sha256 == sha256:
-                named = entry_of(version, twin.sha256, twin.key)
-                return replace(twin, path=named.path, path_hex=named.path_hex)
-        return None
 
     def _new_end(self, version: Version) -> FileEntry | None:
         stored = self.catalog.current(version.name) if version.growing and not self._outbox.finished.is_set() else None
@@ -244,6 +236,9 @@ class Sync:
 
     def _count(self, size: int) -> None:
         self.bytes_sent += size
+        self._bytes_of_wave += size
+
+    def _count_copied(self, size: int) -> None:
         self._bytes_of_wave += size
 
 

@@ -1,36 +1,38 @@
 """A store on S3 or anything that speaks its protocol."""
 
-import base64
-import math
 import secrets
-import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import islice, repeat
 from typing import Any
 
 from facejob.base.parallel import in_order
 from facejob.base.settings import Settings
-from facejob.base.units import GIB, MIB
+from facejob.base.units import GIB
 from facejob.records.launch import Credentials
 from facejob.store.backends import s3_credentials
 from facejob.store.backends.s3_client import Refused, S3Address, connect, translating
-from facejob.store.protocol import BLOCK, Listed, NotFound, Source, Store
+from facejob.store.backends.s3_copying import BYTES_IN_FLIGHT, Copying
+from facejob.store.backends.s3_multipart import CRC32, Checksum, Multipart, StoredPart
+from facejob.store.delta.parts import equal_size
+from facejob.store.protocol import BLOCK, Earlier, Listed, NotFound, Source, Store
 from facejob.store.retry import ServiceError, TransientError
 
-_MOST_PARTS = 10_000
 _LARGEST_COPY = 5 * GIB
-_BYTES_IN_FLIGHT = 96 * MIB
 
 
 class S3Store(Store):
+    copies_ranges = True
+
     def __init__(self, url: str, credentials: Credentials | None = None) -> None:
         super().__init__(url)
         self.address = S3Address.parse(url)
         self.session, self.client = connect(self.address, credentials)
         self.checksums = self.part_checksums = False
         """Whether this store was seen to reject a wrong checksum. If not, writes are read back."""
+        self.keeps_versions = False
+        self._copying = Copying(self)
 
     def request(self, operation: str, key: str | None = None, **arguments: Any) -> Any:
         """One try."""
@@ -39,7 +41,7 @@ class S3Store(Store):
         with translating(self.url, key):
             return getattr(self.client, operation)(Bucket=self.address.bucket, **arguments)
 
-    def _retried(self, operation: str, key: str | None = None, **arguments: Any) -> Any:
+    def retried(self, operation: str, key: str | None = None, **arguments: Any) -> Any:
         return self.retry_budget.call(lambda: self.request(operation, key, **arguments))
 
     def verification(self) -> str:
@@ -86,7 +88,7 @@ class S3Store(Store):
     def _rejects(self, send: Callable[..., Any]) -> bool:
         def attempt() -> bool:
             try:
-                send(Body=b"facejob", ChecksumCRC32=_crc32(b"something else"))
+                send(Body=b"facejob", **CRC32.headers(CRC32.of(b"something else")))
             except Refused as error:
                 return error.bad_checksum
             return False
@@ -97,14 +99,14 @@ class S3Store(Store):
         if source.size > BLOCK:
             return self._write_parts(key, source)
         data = b"".join(source.blocks())
-        checksum = _crc32(data) if self.checksums else None
-        self._send("put_object", key, data, checksum)
+        digest = CRC32.of(data) if self.checksums else None
+        reply = self.send("put_object", key, data, **CRC32.headers(digest) if digest else {})
+        self.keeps_versions |= reply.get("VersionId", "null") != "null"
         source.on_sent(len(data))
-        return checksum is not None and self._confirms(key, len(data), checksum)
+        return digest is not None and self.confirms(key, len(data), CRC32, digest)
 
-    def _send(self, operation: str, key: str, data: bytes, checksum: str | None, **arguments: Any) -> Any:
-        if checksum:
-            arguments["ChecksumCRC32"] = checksum
+    def send(self, operation: str, key: str, data: bytes, **arguments: Any) -> Any:
+        """One try."""
         try:
             return self.request(operation, key, Body=data, **arguments)
         except Refused as error:
@@ -113,38 +115,21 @@ class S3Store(Store):
             raise
 
     def _write_parts(self, key: str, source: Source, before: Callable[..., None] | None = None) -> bool:
-        checked = self.part_checksums
-        options = {"ChecksumAlgorithm": "CRC32"} if checked else {}
-        upload = self.request("create_multipart_upload", key, **options)["UploadId"]
+        def send(numbered: tuple[int, bytes]) -> StoredPart:
+            part = upload.send(*numbered)
+            source.on_sent(len(numbered[1]))
+            return part
 
-        def send(numbered: tuple[int, bytes]) -> dict[str, Any]:
-            number, data = numbered
-            checksum = _crc32(data) if checked else None
-            reply = self.retry_budget.call(
-                lambda: self._send("upload_part", key, data, checksum, UploadId=upload, PartNumber=number)
-            )
-            if "ETag" not in reply:
-                raise TransientError(f"{self.url} did not acknowledge a part of {key}")
-            source.on_sent(len(data))
-            return {"PartNumber": number, "ETag": reply["ETag"]} | ({"ChecksumCRC32": checksum} if checked else {})
-
-        part_size = max(BLOCK, math.ceil(source.size / _MOST_PARTS))
-        try:
+        size = equal_size(source.size)
+        with Multipart(self, key, CRC32 if self.part_checksums else None) as upload:
             if before:
-                before(UploadId=upload, PartNumber=1)
-            workers = max(2, _BYTES_IN_FLIGHT // part_size)
-            parts = list(in_order(send, enumerate(source.blocks(part_size), 1), workers))
-            # If the reply is lost, the next try finds no upload. The check below settles what happened.
-            with suppress(NotFound):
-                self._retried("complete_multipart_upload", key, UploadId=upload, MultipartUpload={"Parts": parts})
-        except BaseException:
-            with suppress(ServiceError):
-                self.request("abort_multipart_upload", key, UploadId=upload)
-            raise
-        if not checked:
-            return False
-        of_parts = _crc32(b"".join(base64.b64decode(part["ChecksumCRC32"]) for part in parts))
-        return self._confirms(key, source.size, of_parts)
+                before(UploadId=upload.id, PartNumber=1)
+            parts = list(in_order(send, enumerate(source.blocks(repeat(size)), 1), max(2, BYTES_IN_FLIGHT // size)))
+            upload.complete(parts)
+        return upload.is_confirmed(parts, source.size)
+
+    def _build(self, key: str, source: Source, earlier: Earlier) -> bool:
+        return self._copying.build(key, source, earlier)
 
     def copy(self, original: Listed, key: str) -> None:
         source = {"Bucket": self.address.bucket, "Key": self.address.prefix + original.key}
@@ -154,12 +139,12 @@ class S3Store(Store):
                 return
         super().copy(original, key)
 
-    def _confirms(self, key: str, size: int, checksum: str) -> bool:
+    def confirms(self, key: str, size: int, checksum: Checksum, digest: bytes) -> bool:
         try:
-            head = self._retried("head_object", key, ChecksumMode="ENABLED")
+            head = self.retried("head_object", key, ChecksumMode="ENABLED")
         except NotFound:
             return False
-        return bool(head.get("ContentLength") == size and head.get("ChecksumCRC32", "").split("-")[0] == checksum)
+        return head.get("ContentLength") == size and checksum.is_in(head, digest)
 
     def _read(self, key: str, start: int, length: int | None) -> Generator[bytes, None, None]:
         last = "" if length is None else start + length - 1
@@ -180,7 +165,7 @@ class S3Store(Store):
         # Most callers want only the first few.
         page: dict[str, Any] = {"MaxKeys": 100} | ({"StartAfter": root + after} if after else {})
         while True:
-            reply = self._retried("list_objects_v2", Prefix=root + prefix, **page)
+            reply = self.retried("list_objects_v2", Prefix=root + prefix, **page)
             for item in reply.get("Contents", ()):
                 yield Listed(item["Key"].removeprefix(root), item["Size"])
             if not reply.get("IsTruncated"):
@@ -191,7 +176,7 @@ class S3Store(Store):
         # Batch deletion needs a checksum header that stores disagree about.
         def delete_one(key: str) -> None:
             with suppress(NotFound):
-                self._retried("delete_object", key)
+                self.retried("delete_object", key)
 
         for _ in in_order(delete_one, keys, 16):
             pass
@@ -200,15 +185,11 @@ class S3Store(Store):
         root = self.address.prefix
         for wanted in prefix, *keys:
             with suppress(NotFound, Refused):
-                for upload in self._retried("list_multipart_uploads", Prefix=root + wanted).get("Uploads", ()):
+                for upload in self.retried("list_multipart_uploads", Prefix=root + wanted).get("Uploads", ()):
                     key = upload["Key"].removeprefix(root)
                     with suppress(NotFound):
-                        self._retried("abort_multipart_upload", key, UploadId=upload["UploadId"])
+                        self.retried("abort_multipart_upload", key, UploadId=upload["UploadId"])
 
     def link(self, key: str) -> tuple[str, dict[str, str]]:
         names = {"Bucket": self.address.bucket, "Key": self.address.prefix + key}
         return self.client.generate_presigned_url("get_object", names, ExpiresIn=7 * 86400), {}
-
-
-def _crc32(data: bytes) -> str:
-    return base64.b64encode(zlib.crc32(data).to_bytes(4)).decode()

@@ -39,6 +39,7 @@ class Refused(ServiceError):
     def __init__(self, message: str, status: int = 0, code: str = "") -> None:
         super().__init__(message)
         self.status, self.bad_checksum = status, code in _CHECKSUM_CODES
+        self.is_unsupported = status in (400, 405, 501) and code != "ExpiredToken"
 
 
 @dataclass(frozen=True)
