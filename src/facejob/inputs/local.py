@@ -4,8 +4,9 @@ from pathlib import Path
 
 from facejob.base.errors import FacejobError
 from facejob.base.text import readable_name
-from facejob.inputs.local_tree import digest_of_tree, scan, upload_once
+from facejob.inputs.local_tree import Memory, scan
 from facejob.inputs.protocol import Fetched, InputSource, Preparation, Recipient
+from facejob.inputs.uploads import Upload
 from facejob.records.launch import Access
 from facejob.records.spec import Input
 from facejob.store.protocol import Store
@@ -29,11 +30,11 @@ class LocalSource(InputSource):
         tree = scan(Path(given.source))
         if not tree.files:
             raise FacejobError(f"the input {given.name} is {given.source}, which has no files.")
-        digest = digest_of_tree(tree, preparation.cache, preparation.show)
-        given = given.model_copy(update={"digest": digest, "size": tree.size})
+        upload = Upload.of(tree, Memory(preparation.cache), preparation.show)
+        given = given.model_copy(update={"digest": upload.digest, "size": tree.size})
         if preparation.host_shares_our_disk and not (preparation.host_is_a_container and tree.links_lead_out):
             return given
-        prefix = upload_once(tree, digest, preparation.store, preparation.show)
+        prefix = upload.to(preparation.store)
         member = "" if tree.path.is_dir() else tree.path.name
         return given.model_copy(update={"kind": "stored", "prefixes": {"": prefix}, "member": member})
 

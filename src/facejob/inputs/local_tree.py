@@ -1,22 +1,24 @@
-"""Files on this machine as inputs: named by their content, and uploaded once."""
+"""Files on this machine as an input, named by their content."""
 
 import hashlib
+import json
 import os
 import stat
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from operator import attrgetter
 from pathlib import Path
+from typing import Any
 
 from facejob.base.errors import FacejobError
 from facejob.base.globs import CREDENTIALS, Globs
 from facejob.base.parallel import in_order
 from facejob.base.units import MIB, counted, size
-from facejob.records.manifest import Manifest, tree_digest
-from facejob.store.layout import Records, input_prefix
-from facejob.store.protocol import SourceChanged, Store
-from facejob.store.upload import LocalFile, Uploader
+from facejob.store.backends.folder import FolderStore
+from facejob.store.protocol import SourceChanged
+from facejob.store.upload import LocalFile
 
 _SETTLED_NS = 2 * 10**9
 
@@ -25,25 +27,32 @@ _SETTLED_NS = 2 * 10**9
 class LocalTree:
     path: Path
     files: list[LocalFile] = field(default_factory=list)
+    stamps: list[int] = field(default_factory=list)
+    """Of each file. It is 0 for one so new that it could be written again within a tick of the file clock."""
     links_lead_out: bool = False
     """A container that mounts it would find them broken."""
-    changed_ns: int = 0
 
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
 
 
+def stamp_of(found: os.stat_result) -> int:
+    """Any write changes it, since no program can set the change time back."""
+    return hash((found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+
+
 def scan(path: Path) -> LocalTree:
     """Links are followed, since data sets are often made of them."""
     tree, left_out = LocalTree(path), Globs([".git", *CREDENTIALS])
+    settled = time.time_ns() - _SETTLED_NS
 
     def add(name: str, location: str, found: os.stat_result) -> None:
         tree.files.append(LocalFile(name, location, found.st_size, found.st_mtime_ns))
-        tree.changed_ns = max(tree.changed_ns, found.st_ctime_ns)
+        tree.stamps.append(stamp_of(found) if found.st_ctime_ns < settled else 0)
 
     def walk(folder: str, prefix: str, above: frozenset[tuple[int, int]]) -> None:
-        for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        for entry in sorted(os.scandir(folder), key=attrgetter("name")):
             if entry.name[0] == "." and entry.name in left_out:
                 continue
             if entry.is_symlink():
@@ -67,17 +76,37 @@ def scan(path: Path) -> LocalTree:
     return tree
 
 
-def digest_of_tree(tree: LocalTree, cache: Path, show: Callable[[str], None]) -> str:
-    """A tree whose names, sizes and times are unchanged is not read again."""
-    listing = "".join(f"{file.name}\0{file.size} {file.modified_ns}\n" for file in tree.files)
-    key = hashlib.sha256(os.fsencode(f"{tree.path}\0{tree.changed_ns}\0{listing}")).hexdigest()
-    known = cache / "inputs" / key
-    with suppress(FileNotFoundError):
-        if len(digest := known.read_text()) == 64:
-            return digest
-    settled = time.time_ns() - tree.changed_ns > _SETTLED_NS
-    if tree.size > 256 * MIB or len(tree.files) > 10_000:
-        show(f"hashing {tree.path} ({counted(len(tree.files), 'file')}, {size(tree.size)})")
+class Memory:
+    """What this machine remembers of inputs. Losing any of it costs only time."""
+
+    def __init__(self, cache: Path | None) -> None:
+        self._store = FolderStore(cache / "inputs", durable=False) if cache else None
+        if self._store:
+            self._store.retry_budget.reset(0)
+
+    def recall(self, *about: object) -> Any:
+        with suppress(FacejobError, ValueError):
+            return json.loads(self._store.get(_key(about))) if self._store else None
+        return None
+
+    def remember(self, value: object, *about: object) -> None:
+        with suppress(FacejobError):
+            if self._store:
+                self._store.put(_key(about), json.dumps(value).encode())
+
+
+def _key(about: tuple[object, ...]) -> str:
+    return f"{about[0]}-{hashlib.sha256(ascii(about).encode()).hexdigest()[:32]}.json"
+
+
+def hashes_of(tree: LocalTree, memory: Memory, show: Callable[[str], None]) -> dict[str, str]:
+    """Each file's SHA-256, by name. One that has not changed since last time is not read again."""
+    names, stamps, sums = memory.recall("hashes", str(tree.path)) or ([], [], [])
+    known = {(name, stamp): sha256 for name, stamp, sha256 in zip(names, stamps, sums, strict=True) if stamp}
+    hashes = {f.name: known.get((f.name, stamp), "") for f, stamp in zip(tree.files, tree.stamps, strict=True)}
+    unknown = [file for file in tree.files if not hashes[file.name]]
+    if (total := sum(file.size for file in unknown)) > 256 * MIB or len(unknown) > 10_000:
+        show(f"hashing {tree.path} ({counted(len(unknown), 'file')}, {size(total)})")
 
     def hashed(file: LocalFile) -> tuple[str, str]:
         try:
@@ -85,32 +114,9 @@ def digest_of_tree(tree: LocalTree, cache: Path, show: Callable[[str], None]) ->
         except SourceChanged as change:
             raise FacejobError(f"can't use the input {file.location}: {change}.") from None
 
-    small = [hashed(file) for file in tree.files if file.size < MIB]
-    digest = tree_digest([*small, *in_order(hashed, (file for file in tree.files if file.size >= MIB), 4)])
-    if settled:
-        known.parent.mkdir(parents=True, exist_ok=True)
-        known.write_text(digest)
-    return digest
-
-
-def upload_once(tree: LocalTree, digest: str, store: Store, show: Callable[[str], None]) -> str:
-    """Returns the prefix."""
-    records = Records(store, input_prefix(digest))
-    if records.manifest_names():
-        return records.prefix
-    sent, total = 0, tree.size
-
-    def count(more: int) -> None:
-        nonlocal sent
-        sent += more
-        show(f"uploading {tree.path.name} ({size(total)})\t{min(sent / max(total, 1), 1):.0%}")
-
-    entries = []
-    for file, outcome in Uploader[LocalFile](store, records.prefix, count).upload(tree.files):
-        if isinstance(outcome, SourceChanged):
-            raise FacejobError(f"can't use the input {file.location}: {outcome}.")
-        entries.append(outcome)
-    if tree_digest((entry.name, entry.sha256) for entry in entries) != digest:
-        raise FacejobError(f"the input {tree.path} changed while it was uploaded. Try again.")
-    records.commit(Manifest.model_construct(files=entries))
-    return records.prefix
+    hashes.update(hashed(file) for file in unknown if file.size < MIB)
+    hashes.update(in_order(hashed, (file for file in unknown if file.size >= MIB), 4))
+    # A few small files are read again sooner than a long list is written.
+    if total > 8 * MIB or len(unknown) > len(tree.files) // 100:
+        memory.remember([list(hashes), tree.stamps, list(hashes.values())], "hashes", str(tree.path))
+    return hashes

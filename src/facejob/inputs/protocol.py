@@ -1,7 +1,9 @@
 """What a source of inputs must do, on the client and on the host."""
 
+import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -49,6 +51,9 @@ class Fetched(NamedTuple):
 
 
 class InputSource(ABC):
+    refreshes = False
+    """Whether `fetch` can start from what it fetched for an earlier run."""
+
     @abstractmethod
     def parse(self, name: str, typed: str, base: Path) -> Input:
         """What can be told without the network. The result is stored, so it holds no secret."""
@@ -66,4 +71,15 @@ class InputSource(ABC):
 
     @abstractmethod
     def fetch(self, given: Input, access: Access | None, store: Store, folder: Path) -> Fetched:
-        """On the host. `folder` is the input's own, and doesn't exist yet."""
+        """On the host. `folder` is the input's own, and doesn't exist yet unless the source `refreshes`."""
+
+
+def keep_only(folder: Path, names: Collection[str]) -> None:
+    """Remove the files of an earlier version that this one doesn't have."""
+    for parent, folders, files in os.walk(folder, topdown=False):
+        prefix = f"{parent}/"[len(f"{folder}/") :]
+        links = [name for name in folders if os.path.islink(f"{parent}/{name}")]
+        for name in (*links, *(name for name in files if prefix + name not in names)):
+            os.unlink(f"{parent}/{name}")
+        with suppress(OSError):
+            os.rmdir(parent)

@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from facejob.base.errors import CorruptError
-from facejob.inputs.protocol import Fetched, InputSource, Preparation, Recipient
+from facejob.inputs.protocol import Fetched, InputSource, Preparation, Recipient, keep_only
+from facejob.inputs.uploads import version_files
 from facejob.records.launch import Access
-from facejob.records.manifest import FileEntry, current_versions
+from facejob.records.manifest import FileEntry, current_versions, tree_digest
 from facejob.records.spec import Input
 from facejob.store.download import Download, describe
 from facejob.store.layout import Records
@@ -13,6 +14,8 @@ from facejob.store.protocol import Store
 
 
 class StoredSource(InputSource):
+    refreshes = True
+
     def parse(self, name: str, typed: str, base: Path) -> Input:
         return Input(name=name, kind="stored", source=typed, member=typed.partition("/")[2].strip("/"))
 
@@ -23,16 +26,27 @@ class StoredSource(InputSource):
         return None
 
     def fetch(self, given: Input, access: Access | None, store: Store, folder: Path) -> Fetched:
-        for subfolder, prefix in given.prefixes.items():
-            records = Records(store, prefix)
-            wanted = [entry for entry in complete_files(records) if entry.is_within(given.member)]
-            fetch_all(records, wanted, folder / subfolder)
+        wanted = {subfolder: _files(given, Records(store, prefix)) for subfolder, prefix in given.prefixes.items()}
+        hashes = {f"{where}/{e.name}".lstrip("/"): e.sha256 for where, entries in wanted.items() for e in entries}
+        if not any(map(_is_upload, given.prefixes.values())) and tree_digest(hashes.items()) != given.digest:
+            raise CorruptError(f"the files of {given.source} have changed since this run was started.")
+        keep_only(folder, hashes)
+        for subfolder, entries in wanted.items():
+            fetch_all(Records(store, given.prefixes[subfolder]), entries, folder / subfolder)
         return Fetched(folder / given.member)
 
 
-def complete_files(records: Records) -> list[FileEntry]:
-    manifest = records.manifest()
-    return [entry for entry in current_versions(manifest.files if manifest else ()) if entry.complete]
+def _is_upload(prefix: str) -> bool:
+    return prefix.startswith("inputs/")
+
+
+def _files(given: Input, records: Records) -> list[FileEntry]:
+    if _is_upload(records.prefix):  # Another store's outputs are uploaded under a digest of their own.
+        entries = version_files(records, None if given.source.startswith(("run:", "sweep:")) else given.digest)
+    else:
+        manifest = records.manifest()
+        entries = [entry for entry in current_versions(manifest.files if manifest else ()) if entry.complete]
+    return [entry for entry in entries if entry.is_within(given.member)] if given.member else entries
 
 
 def fetch_all(records: Records, entries: list[FileEntry], folder: Path) -> None:

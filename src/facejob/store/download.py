@@ -14,12 +14,13 @@ from facejob.base.errors import FacejobError
 from facejob.base.parallel import in_order
 from facejob.base.portable import BINARY, pwrite
 from facejob.records.manifest import FileEntry
-from facejob.store.delta.fetching import LocalRelatives, Write, WrongBytes, fetch_pieces, in_series
+from facejob.store.delta.fetching import LocalRelatives, Write, fetch_pieces, in_series
 from facejob.store.layout import Records
-from facejob.store.protocol import BLOCK, NotFound, SourceChanged
+from facejob.store.protocol import BLOCK, NotFound, SourceChanged, WrongBytes
 from facejob.store.upload import LocalFile
 
 _WORKERS = 12
+_WrongBytes = WrongBytes
 
 
 @dataclass

@@ -106,6 +106,14 @@ class Records:
         except (KeyError, ValueError):
             raise CorruptError(f"the changes to {self.prefix}{name} in {self.store.url} don't fit it.") from None
 
+    def add_input_version(self, digest: str, change: Change) -> None:
+        """How a later version of an uploaded input differs from the first."""
+        self.store.put(f"{self.prefix}versions/{digest}.json", change.to_bytes())
+
+    def input_version(self, digest: str) -> Change | None:
+        data = self.store.find(key := f"{self.prefix}versions/{digest}.json")
+        return None if data is None else Change.parse(data, f"{key} in {self.store.url}")
+
     def add_heir(self, run_id: str) -> None:
         """That run refers to files under this prefix."""
         self.store.put(f"{self.prefix}{_HEIRS}{run_id}", b"")

@@ -31,6 +31,10 @@ class SourceChanged(Exception):
     """The file being uploaded was changed, so what was read is no version of it."""
 
 
+class WrongBytes(Exception):
+    """What was fetched fails its hash."""
+
+
 class CantCopy(Exception):
     """The store can't build this file from an earlier one, so it gets the whole."""
 

@@ -4,9 +4,10 @@ import tempfile
 from pathlib import Path
 
 from facejob.base.errors import CorruptError, FacejobError
-from facejob.inputs.local_tree import digest_of_tree, scan, upload_once
+from facejob.inputs.local_tree import Memory, scan
 from facejob.inputs.protocol import Preparation
 from facejob.inputs.registry import source_of
+from facejob.inputs.uploads import Upload
 from facejob.providers.traits import Traits
 from facejob.records.manifest import tree_digest
 from facejob.records.spec import Input
@@ -85,6 +86,4 @@ def copy_into(store: Store, run: Run, files: list[artifacts.Stored]) -> str:
     with tempfile.TemporaryDirectory(dir=run.client.cache) as folder:
         if bad := artifacts.download(files, Path(folder)).bad:
             raise CorruptError(f"in run {run.id}, {describe(bad)}.")
-        tree = scan(Path(folder))
-        show = run.client.reporter.step
-        return upload_once(tree, digest_of_tree(tree, run.client.cache, show), store, show)
+        return Upload.of(scan(Path(folder)), Memory(None), run.client.reporter.step).to(store)

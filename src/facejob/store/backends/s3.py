@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from itertools import islice, repeat
-from typing import Any
+from typing import Any, NamedTuple
 
 from facejob.base.parallel import in_order
 from facejob.base.settings import Settings
@@ -20,6 +20,12 @@ from facejob.store.protocol import BLOCK, Earlier, Listed, NotFound, Source, Sto
 from facejob.store.retry import ServiceError, TransientError
 
 _LARGEST_COPY = 5 * GIB
+
+
+class S3Object(NamedTuple):
+    key: str
+    size: int
+    etag: str
 
 
 class S3Store(Store):
@@ -161,13 +167,16 @@ class S3Store(Store):
             yield from body.iter_chunks(BLOCK)
 
     def list(self, prefix: str, after: str = "") -> Iterator[Listed]:
+        return (Listed(item.key, item.size) for item in self.objects(prefix, after))
+
+    def objects(self, prefix: str, after: str = "") -> Iterator[S3Object]:
         root = self.address.prefix
         # Most callers want only the first few.
         page: dict[str, Any] = {"MaxKeys": 100} | ({"StartAfter": root + after} if after else {})
         while True:
             reply = self.retried("list_objects_v2", Prefix=root + prefix, **page)
             for item in reply.get("Contents", ()):
-                yield Listed(item["Key"].removeprefix(root), item["Size"])
+                yield S3Object(item["Key"].removeprefix(root), item["Size"], item.get("ETag", ""))
             if not reply.get("IsTruncated"):
                 return
             page = {"ContinuationToken": reply["NextContinuationToken"]}

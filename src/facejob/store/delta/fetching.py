@@ -14,7 +14,7 @@ from facejob.records.manifest import FileEntry
 from facejob.store.delta.matching import by_head, cut_like, matches
 from facejob.store.delta.pieces import Piece, cut, in_blocks, stored_list, unpacked
 from facejob.store.layout import Records
-from facejob.store.protocol import BLOCK, Source, SourceChanged, is_worthwhile
+from facejob.store.protocol import BLOCK, Source, SourceChanged, WrongBytes, is_worthwhile
 from facejob.store.upload import LocalFile
 
 _WORKERS = 12
@@ -22,10 +22,6 @@ _CHEAPER_THAN_A_REQUEST = 256 * KIB
 _MOST_RELATIVES, _MOST_LOOKED_AT = 4, 1000
 Write = Callable[[bytes | memoryview, int], None]
 """Takes bytes and their offset."""
-
-
-class WrongBytes(Exception):
-    pass
 
 
 def _series(name: str, number: str = "#") -> str:
