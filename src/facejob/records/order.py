@@ -28,12 +28,18 @@ class Order(Record):
     """A sweep's id, or that of a run's first try."""
     spec: Spec
     cells: list[OrderedRun]
+    wanted: dict[int, int] = {}
+    """The cells that are to be started, and how many tries each had when the order was placed."""
     providers: list[str]
     """Those that the confirmed quote covers."""
     typed_inputs: dict[str, str] = Field({}, repr=False)
     """A signed URL is only here, not in the spec."""
+    notify: str | None = Field(None, repr=False)
+    """A hook's URL is a secret too."""
     code: str | None = None
     """The code's tar in this machine's cache."""
+    pushed: dict[str, Any] | None = None
+    """The runtime, if its image went to a registry. A later driver then needs no Docker."""
     max_parallel: int = 1
     total_limit: float | None = None
     worst_case_usd: float = 0

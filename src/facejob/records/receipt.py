@@ -56,6 +56,11 @@ class Cost(Model):
     """The provider's own figure, once it has one."""
 
 
+class Failure(Model):
+    error: str
+    exit: Exit
+
+
 class Receipt(Record):
     run_id: str
     name: str | None
@@ -100,6 +105,8 @@ class Receipt(Record):
     earlier_tries: list[str]
     sweep_id: str | None
     published: list[Publication]
+    publish_failure: Failure | None = None
+    """Why this command could not publish the run, as it was asked to."""
 
     @property
     def safety_exit(self) -> Exit:
@@ -111,6 +118,8 @@ class Receipt(Record):
         """The command's exit code: the first row that holds."""
         if self.status in LIVE:
             return Exit.SUCCEEDED
+        if self.publish_failure:
+            return self.publish_failure.exit
         rows = {
             Exit.NO_HOST: self.no_host,
             Exit.HELD: self.status == "held",

@@ -34,7 +34,13 @@ def run(job: PathLike, *, detach: bool = False, yes: bool = False, **flags: Any)
 
     request = RunRequest.of(job=job, **flags)
     client = Client(load_settings(store=request.store, fallback_store=request.fallback_store))
-    return run_job(client, request, confirm, detach=detach)
+    return _published(run_job(client, request, confirm, detach=detach))
+
+
+def _published(ended: Receipt) -> Receipt:
+    if ended.publish_failure:
+        raise FacejobError(ended.publish_failure.error)
+    return ended
 
 
 def _find(run: str | Receipt, store: PathLike | None) -> Run:
@@ -44,7 +50,7 @@ def _find(run: str | Receipt, store: PathLike | None) -> Run:
 
 def wait(run: str | Receipt, *, store: PathLike | None = None) -> Receipt:
     """Wait for a run to end, and carry out its retries and publishing."""
-    return take_over(_find(run, store))
+    return _published(take_over(_find(run, store)))
 
 
 def receipt(run: str | Receipt, *, store: PathLike | None = None) -> Receipt:

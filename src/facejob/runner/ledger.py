@@ -1,14 +1,14 @@
 """This machine's record of its orders, runs and leases. A host is entered before it is asked for."""
 
-import fcntl
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import model_validator
 
+from facejob.base.portable import lock
 from facejob.records.base import Record, RunId
 from facejob.records.hosts import Hosts, Lease
 from facejob.records.launch import Channel
@@ -71,6 +71,7 @@ class Ledger:
         """A lease goes with the last of its runs."""
         run_id, lease = entry.spec.run_id, self.lease_of(entry)
         self._files.delete([f"index/{index_name(entry.spec)}", f"runs/{run_id}.json", f"orders/{run_id}.json"])
+        self._files.delete([f"drivers/{run_id}.log"])
         if not any(map(self.read, lease.run_ids)):
             self._files.delete([f"open/{lease.lease_id}", f"leases/{lease.lease_id}.json", f"keys/{lease.lease_id}"])
 
@@ -87,13 +88,37 @@ class Ledger:
         return self._files.find(f"keys/{lease_id}") is not None
 
     def save_order(self, order: Order) -> None:
+        self._files.delete([f"orders/{order.order_id}.cancelled"])
         self._put(f"orders/{order.order_id}.json", order.to_bytes())
 
     def order(self, order_id: str) -> Order | None:
         return self._get(Order, f"orders/{order_id}.json")
 
     def remove_order(self, order_id: str) -> None:
-        self._files.delete([f"orders/{order_id}.json"])
+        self._files.delete([f"orders/{order_id}.json", f"orders/{order_id}.cancelled"])
+
+    def cancel_order(self, order_id: str) -> None:
+        """Whichever driver has it cancels its runs, and starts no more."""
+        if self.order(order_id):
+            self._put(f"orders/{order_id}.cancelled", b"")
+
+    def is_cancelled(self, order_id: str) -> bool:
+        return (self._root / f"orders/{order_id}.cancelled").exists()
+
+    def driving(self, order_id: str, *, wait: bool = False) -> AbstractContextManager[bool]:
+        """Only the driver that has this starts an order's runs, and publishes them."""
+        return self.working_on(f"{order_id}.order", wait=wait)
+
+    def driver_log(self, order_id: str) -> Path:
+        (self._root / "drivers").mkdir(0o700, parents=True, exist_ok=True)
+        return self._root / "drivers" / f"{order_id}.log"
+
+    def leave_answer(self, order_id: str, answer: bytes) -> None:
+        """For the machine that sent the order. An empty one says that it is still to come."""
+        self._put(f"drivers/{order_id}.answer", answer)
+
+    def answer(self, order_id: str) -> bytes | None:
+        return self._files.find(f"drivers/{order_id}.answer")
 
     def _put(self, key: str, data: bytes) -> None:
         if self._files.find(key) != data:
@@ -125,15 +150,14 @@ class Ledger:
         self._root.mkdir(0o700, parents=True, exist_ok=True)
         path.parent.mkdir(exist_ok=True)
         while True:
-            with path.open("w") as lock:
-                try:
-                    fcntl.flock(lock, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
-                except BlockingIOError:
+            with path.open("w") as file:
+                if not lock(file, wait=wait):
                     yield False
                     return
-                if os.fstat(lock.fileno()).st_nlink:  # Otherwise its last holder has just removed it.
+                if os.fstat(file.fileno()).st_nlink:  # Otherwise its last holder has just removed it.
                     try:
                         yield True
                     finally:
-                        path.unlink()
+                        with suppress(PermissionError):  # Windows removes no open file.
+                            path.unlink()
                     return

@@ -75,6 +75,9 @@ def _request(
     notify: Annotated[
         str | None, Option(metavar="URL", help="Post JSON there when it ends, is held or leaves its GPU idle.")
     ] = None,
+    driver: Annotated[
+        str | None, Option(metavar="ssh://USER@HOST", help="Retry and publish from a machine that stays on.")
+    ] = None,
 ) -> "RunRequest":
     flags = dict(locals())
     from facejob.runner.plan.request import RunRequest
@@ -127,7 +130,9 @@ DryRun = Annotated[bool, Option("--dry-run", help="Show the plan. Build, upload 
 def run(
     name: Annotated[str | None, Option(metavar="TEXT", help="Works wherever the run's id does.")] = None,
     dry_run: DryRun = False,
-    detach: Annotated[bool, Option("--detach", help="Return after the first heartbeat.")] = False,
+    detach: Annotated[
+        bool, Option("--detach", help="Return once it has started. A driver goes on in the background.")
+    ] = False,
     yes: Yes = False,
     as_json: Json = False,
     **flags: Any,
@@ -170,7 +175,7 @@ def sweep(
     csv: Annotated[Path | None, Option(metavar="FILE", help="Also write the table here.")] = None,
     name: Annotated[str, Option(help="Makes it a new sweep, though all else is the same.")] = "",
     dry_run: DryRun = False,
-    detach: Annotated[bool, Option("--detach", help="On Kubernetes, return once the cluster has it.")] = False,
+    detach: Annotated[bool, Option("--detach", help="Return at once. A driver goes on in the background.")] = False,
     yes: Yes = False,
     as_json: Json = False,
     **flags: Any,

@@ -32,7 +32,11 @@ def print_sweep(outcome: SweepOutcome, sort: str | None, csv: Path | None, *, as
     keys, rows = list(outcome.cells[0]), []
     for cell, receipt in sorted(zip(outcome.cells, outcome.runs, strict=True), key=lambda pair: rank(pair[1])):
         values, params = (flat(receipt.metrics), receipt.params) if receipt else ({}, {})
-        start = [receipt.run_id, receipt.status, receipt.cost.total_usd] if receipt else ["", "not started", 0]
+        start = (
+            [receipt.run_id, receipt.status, receipt.cost.total_usd]
+            if receipt
+            else ["", "queued" if outcome.detached else "not started", 0]
+        )
         rows.append([*start, *(params.get(key, cell[key]) for key in keys), *map(values.get, metrics)])
     if csv:
         csv.write_text(to_csv(["run_id", "status", "cost_usd", *keys, *metrics], rows), "utf-8", newline="")
@@ -44,6 +48,8 @@ def print_sweep(outcome: SweepOutcome, sort: str | None, csv: Path | None, *, as
     print(f"\nSweep {outcome.sweep_id}: {done} of {len(rows)} succeeded{f', {usd(total)}' * bool(total)}")
     table = [[*row[:2], *map(shown, row[3:width])] for row in rows]
     print_table(["RUN", "STATUS", *keys, *metrics[:5]], table, right=metrics)
-    if done < len(rows):
+    if outcome.detached and done < len(rows):
+        print(f"Follow it: facejob runs wait {outcome.sweep_id}")
+    elif done < len(rows):
         print("Run the same command again to finish the rest.")
     print(f"Compare them: facejob report {outcome.sweep_id}")

@@ -3,27 +3,23 @@
 It keeps nothing that the ledger and the stores can't tell again, so it can be killed at any move.
 """
 
+import time
 from collections.abc import Iterator, Sequence
-from concurrent.futures import wait
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from functools import partial
-from queue import Empty, SimpleQueue
 
 from facejob.base.errors import FacejobError, NoHostError
-from facejob.base.threads import in_background
-from facejob.providers.registry import traits_of
 from facejob.records.hosts import Offer
 from facejob.records.ids import next_run_id
 from facejob.records.order import Order, OrderedRun
-from facejob.records.receipt import Receipt
+from facejob.records.receipt import Failure, Receipt
 from facejob.records.spec import Spec
 from facejob.runner.client import Client
-from facejob.runner.drive.budget import Budget
 from facejob.runner.drive.follow import follow
 from facejob.runner.drive.launcher import Launcher
 from facejob.runner.drive.moves import Cell, Move, next_move
-from facejob.runner.hosts.boot import Boot, cancel
+from facejob.runner.hosts.boot import Boot
 from facejob.runner.hosts.offers import offers_within_quote
 from facejob.runner.plan.resume import continuing
 from facejob.runner.runs.lookup import open_run
@@ -31,29 +27,52 @@ from facejob.runner.runs.receipt import ask_for_bill, make_receipt, own_cost
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.status import look_at
 
+_TURN_SECONDS = 0.2
+
 
 def take_over(run: Run, *, logs: bool = True) -> Receipt:
     """Carry out what is left of the order for a run that an earlier command started."""
     order = run.client.ledger.order(run.entry.order_id) if run.ours and run.entry.order_id else None
     providers = list(dict.fromkeys(attempt.offer.provider for attempt in run.lease.attempts)) or [run.spec.provider]
     order = order or Order(order_id=run.id, spec=run.spec, cells=[OrderedRun.of(run.spec)], providers=providers)
-    driver, cell = Driver(run.client, order, cancellable=False, logs=logs), Cell(run.spec, run=run)
-    driver.advance(cell)
-    if not run.spec.sweep:
-        driver.close([cell])
+    cell = Cell(run.spec, run=run)
+    with ExitStack() as lead:
+        driver = Driver(run.client, order, cancellable=False, logs=logs, lead=lead)
+        driver.advance(cell)
+        if not run.spec.sweep and driver.leads():
+            driver.close([cell])
     assert cell.receipt
     return cell.receipt
 
 
 class Driver:
     def __init__(
-        self, client: Client, order: Order, *, quoted: Sequence[Offer] = (), cancellable: bool = True, logs: bool = True
+        self,
+        client: Client,
+        order: Order,
+        *,
+        quoted: Sequence[Offer] = (),
+        cancellable: bool = True,
+        logs: bool = True,
+        unwatched: bool = False,
+        lead: ExitStack | None = None,
     ) -> None:
-        """`quoted` are the offers that the user has just confirmed. They serve the first host."""
-        self.launcher = Launcher(client, order)
+        """`quoted` are the offers that the user has just confirmed. They serve the first host.
+
+        The caller has the order's lock, unless it gives `lead`, where the lock is put once it is needed and free.
+        """
+        self.client, self.order, self.launcher = client, order, Launcher(client, order)
         self.problems: list[FacejobError] = []
-        self._client, self._order, self._reporter = client, order, client.reporter
+        self._reporter, self._lead, self._unwatched = client.reporter, lead, unwatched
         self._quoted, self._cancellable, self._logs = list(quoted), cancellable, logs
+
+    def leads(self) -> bool:
+        if self._lead:
+            with ExitStack() as attempt:
+                if attempt.enter_context(self.client.ledger.driving(self.order.order_id)):
+                    self._lead.push(attempt.pop_all())
+                    self._lead = None
+        return not self._lead
 
     def advance(self, cell: Cell, *, only_start: bool = False, lane: str | None = None) -> None:
         """Until there is no move left. The lease is locked while its host boots, so that others leave it alone."""
@@ -81,7 +100,8 @@ class Driver:
             case Move.BOOT:
                 self._boot(cell, run, lock)
             case Move.FOLLOW:
-                cell.state, cell.followed = follow(run, cancellable=self._cancellable, logs=self._logs), True
+                cell.state = follow(run, cancellable=self._cancellable, logs=self._logs, unwatched=self._unwatched)
+                cell.followed = True
             case Move.RETRY:
                 self._retry(cell, run, lock)
             case Move.MAKE_RECEIPT:
@@ -93,10 +113,10 @@ class Driver:
         return None
 
     def _start(self, cell: Cell, spec: Spec, lock: ExitStack, lane: str | None = None) -> None:
-        offers = self._quoted or offers_within_quote(self._client, spec, self._order.providers)
+        offers = self._quoted or offers_within_quote(self.client, spec, self.order.providers)
         self._quoted = []
         self.launcher.prepare(cell.run)
-        lock.enter_context(self._client.ledger.working_on(spec.run_id))
+        lock.enter_context(self.client.ledger.working_on(spec.run_id))
         run = self.launcher.register(spec)
         cell.run, cell.state, cell.wants_run, cell.followed = run, None, False, False
         cell.boot = Boot(run, iter(offers), partial(self.launcher.host_request, run, lane), wait=lane is None)
@@ -116,9 +136,9 @@ class Driver:
 
         def fresh_offers() -> Iterator[Offer]:
             with suppress(NoHostError):
-                yield from offers_within_quote(self._client, run.spec, self._order.providers)
+                yield from offers_within_quote(self.client, run.spec, self.order.providers)
 
-        if lock.enter_context(self._client.ledger.working_on(run.lease.lease_id, wait=False)):
+        if lock.enter_context(self.client.ledger.working_on(run.lease.lease_id, wait=False)):
             run.reload()
             if run.lease.attempt and not run.lease.attempt.ended_at:
                 cell.boot = Boot(run, fresh_offers(), partial(self.launcher.host_request, run, None))
@@ -137,7 +157,9 @@ class Driver:
 
     def _retry(self, cell: Cell, run: Run, lock: ExitStack) -> None:
         assert cell.state
-        if again := open_run(self._client, next_run_id(run.id)):
+        while not self.leads() and not self.client.ledger.read(next_run_id(run.id)):
+            time.sleep(_TURN_SECONDS)
+        if again := open_run(self.client, next_run_id(run.id)):
             cell.run, cell.state, cell.followed = again, None, False
             self._resume_boot(cell, lock)
         elif not run.ours:
@@ -155,66 +177,27 @@ class Driver:
         if run.ours:
             from facejob.runner.publish.publish import publish_as_intended
 
-            publish_as_intended(run, cell.receipt)
+            if not self.leads():
+                while not self.leads():
+                    time.sleep(_TURN_SECONDS)
+                assert cell.state
+                cell.receipt = make_receipt(run, cell.state)
+            try:
+                if not cell.receipt.published:
+                    publish_as_intended(run, cell.receipt)
+            except FacejobError as error:
+                self._reporter.note(f"it was not published: {error}")
+                self.problems.append(error)
+                cell.receipt.publish_failure = Failure(error=str(error), exit=error.exit_code)
         else:
             self._reporter.note(
                 f"publishing is left to the machine that started the run, or to `facejob publish {run.id}`."
             )
 
-    def advance_all(self, cells: list[Cell], *, detach: bool) -> None:
-        """At most `max_parallel` at a time, inside the order's limit. A cell's error goes to `problems`."""
-        order, cancelled = self._order, self._reporter.cancelled
-        queued = traits_of(order.spec.provider).takes_whole_sweep
-        if queued:
-            for turn, cell in enumerate([cell for cell in cells if cell.wants_run]):
-                if not cancelled.is_set():
-                    self.advance(cell, only_start=True, lane=f"{order.order_id}-{turn % order.max_parallel}")
-            self._reporter.note("the cluster has the whole sweep, and goes on without this command.")
-        if detach:
-            return
-        budget = Budget(order.total_limit, order.worst_case_usd, sum(cell.spent for cell in cells))
-        waiting = SimpleQueue[Cell]()
-        for cell in sorted(cells, key=lambda cell: cell.wants_run):
-            waiting.put(cell)
-        workers = [in_background(lambda: self._work(waiting, budget)) for _ in cells[: order.max_parallel]]
-        while wait(workers, 0.2).not_done:
-            if queued and cancelled.is_set():
-                queued = False
-                for run in (cell.run for cell in cells if cell.run and cell.is_live and not cell.followed):
-                    cancel(run)
-        for worker in workers:
-            worker.result()
-
-    def _work(self, waiting: "SimpleQueue[Cell]", budget: Budget) -> None:
-        while True:
-            try:
-                cell = waiting.get_nowait()
-            except Empty:
-                return
-            try:
-                self._advance_within(budget, cell)
-            except FacejobError as error:
-                self.problems.append(error)
-                self._reporter.note(f"cell {cell.number + 1}: {error}")
-
-    def _advance_within(self, budget: Budget, cell: Cell) -> None:
-        # After one cell's error, the next would meet the same fault.
-        if cell.wants_run and (self.problems or self._reporter.cancelled.is_set()):
-            cell.wants_run = cell.may_retry = False
-        if not cell.wants_run and not cell.is_live:
-            return self.advance(cell)
-        if not budget.reserve(already_running=not cell.wants_run):
-            return self._reporter.note(f"cell {cell.number + 1} was not started: its worst case would pass --max-cost.")
-        try:
-            return self.advance(cell)
-        finally:
-            receipt = cell.receipt
-            budget.settle(receipt.cost.total_usd if receipt and receipt.teardown != "pending" else None)
-
     def close(self, cells: list[Cell]) -> None:
         """An order with nothing left to do is dropped, along with any signed URL in it."""
         if not any(cell.is_live or (cell.state and cell.state.status == "held") for cell in cells):
-            self._client.ledger.remove_order(self._order.order_id)
+            self.client.ledger.remove_order(self.order.order_id)
 
 
 def _next_try(cell: Cell) -> Spec:

@@ -15,11 +15,13 @@ from facejob.runner.runs.status import look_at
 from facejob.store.retry import ServiceError
 
 _SILENT_STORE_SECONDS = 120
+_LONGEST_REST = 60
+"""Between the looks of a driver that nobody watches, at a job that has run for long."""
 
 
-def follow(run: Run, *, cancellable: bool = False, logs: bool = True) -> RunState:
+def follow(run: Run, *, cancellable: bool = False, logs: bool = True, unwatched: bool = False) -> RunState:
     """Until the run has ended and its host is gone or parked, or teardown has been tried for long enough."""
-    return _Follower(run, cancellable, logs and run.client.reporter.wants_logs, acts=True).follow()
+    return _Follower(run, cancellable, logs and run.client.reporter.wants_logs, acts=True).follow(unwatched)
 
 
 def watch(run: Run) -> RunState:
@@ -41,8 +43,8 @@ class _Follower:
         self._tick = self._host_pace if run.host_files else min(store.pace / 2, self._host_pace)
         self._pace = self._tick if run.host_files else max(store.pace, self._host_pace)
 
-    def follow(self) -> RunState:
-        look_again_at = 0.0
+    def follow(self, unwatched: bool = False) -> RunState:
+        look_again_at = rest = 0.0
         while True:
             self._cancel_if_asked()
             self._show_logs(None)
@@ -52,10 +54,13 @@ class _Follower:
                 if self._is_over(state):
                     self._show_logs(state)
                     return state
-                look_again_at = time.monotonic() + self._pace - self._tick / 2
+                if unwatched:
+                    steady = state.status in ("queued", "running")
+                    rest = min(self._lasted("steady", steady) / 10, _LONGEST_REST)
+                look_again_at = time.monotonic() + max(self._pace, rest) - self._tick / 2
                 if not self._run.ours:
                     self._run.reload()
-            time.sleep(self._tick)
+            time.sleep(max(self._tick, min(rest, 0.5)))
 
     def _cancel_if_asked(self) -> None:
         if self._cancellable and self._reporter.cancelled.is_set():

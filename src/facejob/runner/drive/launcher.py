@@ -9,20 +9,23 @@ from pathlib import Path
 
 from facejob.base.errors import FacejobError, TeardownError
 from facejob.base.parallel import in_order
+from facejob.base.portable import pread
 from facejob.images.bundle import Bundle
 from facejob.providers.protocol import HostRequest
+from facejob.providers.registry import traits_of
 from facejob.records.hosts import Lease, Offer
 from facejob.records.order import Order
 from facejob.records.progress import Result
 from facejob.records.spec import Spec
 from facejob.runner.client import Client, within
 from facejob.runner.hosts.host_request import HostRequestBuilder
-from facejob.runner.hosts.runtime import Runtime, prepare_runtime
+from facejob.runner.hosts.runtime import Runtime, prepare_runtime, pull_login
 from facejob.runner.hosts.staging_store import host_store
 from facejob.runner.ledger import LedgerEntry
 from facejob.runner.plan.resume import claim_inheritance
 from facejob.runner.runs.artifacts import code_archive
 from facejob.runner.runs.run import Run
+from facejob.store.labels import add_name, erase_labels
 from facejob.store.layout import CODE, NAMES, index_key
 from facejob.store.protocol import Source
 from facejob.store.retry import ServiceError
@@ -48,8 +51,17 @@ class Launcher:
                 else:
                     raise FacejobError(f"the code of {order.order_id} is no longer in the cache. Run it again.")
                 code = Bundle(path, order.spec.code.sha256)
-                self._prepared = code, prepare_runtime(self._client, order.spec, code)
+                self._prepared = code, self._runtime(code)
             return self._prepared
+
+    def _runtime(self, code: Bundle) -> Runtime:
+        order = self._order
+        if order.pushed:
+            return Runtime(**order.pushed, login=pull_login(order.pushed["image"]))
+        runtime = prepare_runtime(self._client, order.spec, code)
+        if traits_of(order.spec.provider).pulls_images and runtime.image and not runtime.bootstraps:
+            order.pushed = {name: value for name, value in vars(runtime).items() if name != "login"}
+        return runtime
 
     def register(self, spec: Spec) -> Run:
         """A new run, with a lease of its own that has no host yet."""
@@ -73,7 +85,9 @@ class Launcher:
     def host_request(self, run: Run, lane: str | None, offer: Offer, spent: float) -> HostRequest:
         provider, (_, runtime) = self._client.provider(offer.provider), self.prepare(run)
         urls = [run.primary.store.url, *filter(None, [run.spec.fallback_store])]
-        builder = HostRequestBuilder(run, provider, runtime, typed_inputs=self._order.typed_inputs)
+        builder = HostRequestBuilder(
+            run, provider, runtime, typed_inputs=self._order.typed_inputs, notify=self._order.notify
+        )
         return builder.request(offer, urls, spent=spent, lane=lane)
 
     @contextmanager
@@ -95,10 +109,11 @@ class Launcher:
         def upload_code() -> None:
             with self.prepare()[0].path.open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
-                source = Source(size, lambda offset, length: os.pread(file.fileno(), length, offset), file.name)
+                source = Source(size, lambda offset, length: pread(file.fileno(), length, offset), file.name)
                 home.store.upload(home.prefix + CODE, source)
 
         writes: list[Callable[[], None]] = [upload_code, lambda: claim_inheritance(run.primary.store, spec)]
+        writes.append(lambda: add_name(home.store, spec, spec.name))
         for records in map(run.records, run.store_urls):
             writes.append(lambda records=records: records.write(spec))  # type: ignore[misc]
             if records.store.url != run.entry.staging_store:
@@ -115,5 +130,7 @@ def erase(run: Run) -> None:
         store.delete([prefix + name for name in records.manifest_names()])
         store.abort_uploads(prefix)
         store.delete([item.key for item in store.list(prefix) if item.key != prefix + NAMES[Spec]])
+        if store.url != run.entry.staging_store:
+            erase_labels(store, run.spec)
         store.delete([index_key(run.spec)])
         store.delete_all(prefix)

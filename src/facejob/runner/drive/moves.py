@@ -27,6 +27,8 @@ class Cell:
     run: Run | None = None
     """Its latest try."""
     state: RunState | None = None
+    tries: int = 0
+    """As the command found them."""
     wants_run: bool = False
     boot: Boot | None = None
     followed: bool = False

@@ -1,6 +1,7 @@
 """`facejob run`: plan, check, ask, start, and see it through."""
 
 from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 from facejob.base.errors import FacejobError
 from facejob.images.bundle import Bundle
@@ -8,14 +9,17 @@ from facejob.records.order import Order, OrderedRun
 from facejob.records.receipt import Receipt
 from facejob.records.spec import Spec
 from facejob.runner.client import Client
+from facejob.runner.drive.detached.background import leave_driver
 from facejob.runner.drive.driver import Driver
 from facejob.runner.drive.moves import Cell
+from facejob.runner.drive.orders import carry_out
 from facejob.runner.plan.plan import Plan, make_plan
 from facejob.runner.plan.preflight import preflight
 from facejob.runner.plan.renting import add_quote, narrow_providers
 from facejob.runner.plan.request import RunRequest
-from facejob.runner.runs.receipt import make_receipt
-from facejob.runner.runs.status import look_at
+
+if TYPE_CHECKING:
+    from facejob.runner.drive.detached.remote import RemoteDriver
 
 Confirm = Callable[[Plan], bool]
 """Shown the quote before anything is rented."""
@@ -44,10 +48,24 @@ def order_of(plan: Plan, code: Bundle, order_id: str, specs: Sequence[Spec]) -> 
         cells=[OrderedRun.of(spec) for spec in specs],
         providers=plan.providers,
         typed_inputs=plan.typed_inputs,
+        notify=plan.request.notify,
         code=str(code.path),
         total_limit=plan.total_limit,
         worst_case_usd=plan.quote.worst_case_usd if plan.quote else 0,
     )
+
+
+def remote_driver(client: Client, plan: Plan) -> "RemoteDriver | None":
+    if not plan.request.driver:
+        return None
+    from facejob.runner.drive.detached.remote import RemoteDriver
+
+    return RemoteDriver(client, plan, plan.request.driver)
+
+
+def go_on_in_background(client: Client, order: Order) -> None:
+    log = leave_driver(client, order.order_id)
+    client.reporter.note(f"a driver goes on in the background, while this machine is awake. Its log: {log}")
 
 
 def run_job(client: Client, request: RunRequest, confirm: Confirm, *, detach: bool = False) -> Receipt:
@@ -55,19 +73,27 @@ def run_job(client: Client, request: RunRequest, confirm: Confirm, *, detach: bo
 
 
 def run_plan(client: Client, plan: Plan, confirm: Confirm, *, detach: bool = False) -> Receipt:
+    remote = remote_driver(client, plan)
     code = check(client, plan)
+    if remote:
+        remote.disclose(plan)
     agree(plan, confirm)
-    order = order_of(plan, code, plan.spec.run_id, [plan.spec])
-    driver, cell = (
-        Driver(client, order, quoted=plan.quote.offers if plan.quote else ()),
-        Cell(plan.spec, wants_run=True),
-    )
+    spec = plan.spec
+    order = order_of(plan, code, spec.run_id, [spec])
+    driver, cell = Driver(client, order, quoted=plan.quote.offers if plan.quote else ()), Cell(spec, wants_run=True)
     driver.launcher.prepare()
-    client.ledger.save_order(order)
-    try:
-        with client.reporter.cancelling_on_interrupt():
-            driver.advance(cell, only_start=detach)
-    finally:
-        driver.close([cell])
-    assert cell.run
-    return cell.receipt or make_receipt(cell.run, look_at(cell.run), with_artifacts=False)
+    if remote:
+        order.wanted = {0: 0}
+        receipt = remote.hand_over(order, detach=detach).runs[0]
+    else:
+        with client.ledger.driving(order.order_id):
+            client.ledger.save_order(order)
+            try:
+                with client.reporter.cancelling_on_interrupt():
+                    receipt = carry_out(driver, [cell], only_start=detach).runs[0]
+                if detach and cell.run and (spec.retries or spec.publish or cell.run.entry.staging_store):
+                    go_on_in_background(client, order)
+            finally:
+                driver.close([cell])
+    assert receipt
+    return receipt

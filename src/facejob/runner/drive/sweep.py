@@ -3,29 +3,35 @@
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from facejob.base.errors import Exit, FacejobError
 from facejob.base.parallel import in_order
 from facejob.base.units import usd
+from facejob.images.bundle import Bundle
 from facejob.images.recipe import digest_of
-from facejob.providers.registry import traits_of
 from facejob.records.ids import first_id_of_cell, spell
 from facejob.records.receipt import Receipt
 from facejob.records.spec import Input
 from facejob.records.sweep import Sweep
 from facejob.runner.client import Client
 from facejob.runner.drive.driver import Driver
+from facejob.runner.drive.follow import follow
 from facejob.runner.drive.moves import Cell
-from facejob.runner.drive.start import Confirm, agree, check, order_of
+from facejob.runner.drive.orders import Progress, carry_out, cell_as_it_stands, see_through
+from facejob.runner.drive.start import Confirm, agree, check, go_on_in_background, order_of, remote_driver
+from facejob.runner.hosts import boot
 from facejob.runner.hosts.teardown import settle
 from facejob.runner.plan.plan import Plan, make_plan, spec_of
 from facejob.runner.plan.request import RunRequest
 from facejob.runner.plan.search_space import SearchSpace
-from facejob.runner.runs.lookup import tries_of
-from facejob.runner.runs.receipt import make_receipt, own_cost
-from facejob.runner.runs.state import RunState
+from facejob.runner.runs.lookup import runs_of_sweep
+from facejob.runner.runs.receipt import make_receipt
+from facejob.runner.runs.status import look_at
 from facejob.store.layout import sweep_records
+
+if TYPE_CHECKING:
+    from facejob.runner.drive.detached.remote import RemoteDriver
 
 
 @dataclass
@@ -35,11 +41,14 @@ class SweepOutcome:
     runs: list[Receipt | None]
     """None for a cell that was not started."""
     problems: list[FacejobError] = field(default_factory=list)
+    detached: bool = False
+    """A driver goes on with it, so a cell that has not started still will."""
 
     @property
     def exit(self) -> Exit:
         """The first of its runs' codes in the table's order."""
-        codes = {receipt.exit if receipt else Exit.JOB_FAILED for receipt in self.runs}
+        waiting = Exit.SUCCEEDED if self.detached and not self.problems else Exit.JOB_FAILED
+        codes = {receipt.exit if receipt else waiting for receipt in self.runs}
         if not any(self.runs):
             codes |= {problem.exit_code for problem in self.problems}
         codes |= {problem.exit_code for problem in self.problems if problem.exit_code != Exit.USAGE}
@@ -60,44 +69,83 @@ def run_sweep(
     if request.publish or request.resume or max_parallel < 1:
         raise FacejobError("a sweep takes no --publish or --resume, and a --max-parallel of at least 1.")
     plan = make_plan(client, request.model_copy(update={"max_cost": None}), values)
-    if detach and not traits_of(plan.spec.provider).takes_whole_sweep:
-        raise FacejobError(f"{plan.spec.provider} can't go on with a sweep by itself. Run it again to finish it.")
+    plan.max_parallel = max_parallel
     if len({json.dumps([variant.command, variant.params]) for variant in plan.variants}) < len(values):
         raise FacejobError("two cells of the grid have the same parameters.")
+    remote = remote_driver(client, plan)
     code = check(client, plan)
     sweep_id = _sweep_id(plan, name, space)
-    with client.ledger.working_on(sweep_id, wait=False) as free:
-        if not free:
-            raise FacejobError(f"sweep {sweep_id} is being run by another command on this machine.")
-        cells = list(in_order(lambda number: _look_at(client, plan, sweep_id, number), range(len(values)), 8))
-        missing = sum(cell.wants_run for cell in cells)
-        client.reporter.note(f"sweep {sweep_id}: {missing} of {len(cells)} cells to run")
-        plan.runs, plan.total_limit = missing, request.max_cost
-        worst_case = plan.quote.worst_case_usd if plan.quote else 0
-        if request.max_cost is not None and not worst_case <= request.max_cost:
-            raise FacejobError(
-                f"one cell can cost {usd(worst_case)}, which is more than --max-cost. Raise it, or shorten --timeout."
-            )
-        if missing:
-            agree(plan, confirm)
-        order = order_of(plan, code, sweep_id, [cell.spec for cell in cells])
-        order.max_parallel = max_parallel
-        driver = Driver(client, order, logs=False)
-        driver.launcher.prepare()
-        sweep = Sweep(sweep_id=sweep_id, job=plan.job.name, cells=[dict(cell) for cell in values])
-        sweep_records(client.store(), sweep_id).write(sweep)
-        client.ledger.save_order(order)
-        client.reporter.sweep([(cell.spec.run_id, values[cell.number]) for cell in cells])
-        with client.reporter.cancelling_on_interrupt():
-            driver.advance_all(cells, detach=detach)
+    with client.ledger.driving(sweep_id) as free:
+        if free:
+            progress = _place(client, plan, code, sweep_id, values, request.max_cost, confirm, remote, detach)
+    if not free and detach:
+        raise FacejobError(f"a driver on this machine has sweep {sweep_id} already. Leave out --detach to follow it.")
+    if not free:
+        client.reporter.sweep([(first_id_of_cell(sweep_id, number), cell) for number, cell in enumerate(values)])
+        if not (followed := see_through(client, sweep_id)) or len(followed.runs) != len(values):
+            raise FacejobError(f"another command on this machine has sweep {sweep_id}. Run this one after it.")
+        progress = followed
+    return SweepOutcome(sweep_id, values, progress.runs, progress.problems, detach)
+
+
+def _place(
+    client: Client,
+    plan: Plan,
+    code: Bundle,
+    sweep_id: str,
+    values: list[Mapping[str, Any]],
+    limit: float | None,
+    confirm: Confirm,
+    remote: "RemoteDriver | None",
+    detach: bool,
+) -> Progress:
+    cells = list(in_order(lambda number: _look_at(client, plan, sweep_id, number), range(len(values)), 8))
+    wanted = {cell.number: cell.tries for cell in cells if cell.wants_run}
+    client.reporter.note(f"sweep {sweep_id}: {len(wanted)} of {len(cells)} cells to run")
+    plan.runs, plan.total_limit = len(wanted), limit
+    worst_case = plan.quote.worst_case_usd if plan.quote else 0
+    if limit is not None and not worst_case <= limit:
+        raise FacejobError(
+            f"one cell can cost {usd(worst_case)}, which is more than --max-cost. Raise it, or shorten --timeout."
+        )
+    if remote:
+        remote.disclose(plan)
+    if wanted:
+        agree(plan, confirm)
+    order = order_of(plan, code, sweep_id, [cell.spec for cell in cells])
+    order.max_parallel, order.wanted = plan.max_parallel, wanted
+    driver = Driver(client, order, logs=False)
+    driver.launcher.prepare()
+    sweep = Sweep(sweep_id=sweep_id, job=plan.job.name, cells=[dict(cell) for cell in values])
+    sweep_records(client.store(), sweep_id).write(sweep)
+    if remote:
+        return remote.hand_over(order, detach=detach)
+    client.ledger.save_order(order)
+    client.reporter.sweep([(cell.spec.run_id, values[cell.number]) for cell in cells])
+    with client.reporter.cancelling_on_interrupt():
+        progress = carry_out(driver, cells, only_start=detach)
+    if detach and any(cell.wants_run or cell.is_live for cell in cells):
+        go_on_in_background(client, order)
+    else:
         driver.close(cells)
-    return SweepOutcome(
-        sweep_id, values, [_so_far(cell) if detach else cell.receipt for cell in cells], driver.problems
-    )
+    return progress
 
 
-def _so_far(cell: Cell) -> Receipt | None:
-    return make_receipt(cell.run, cell.state or RunState("starting", lease=cell.run.lease)) if cell.run else None
+def wait_for_sweep(client: Client, sweep_id: str, *, cancel: bool = False) -> SweepOutcome:
+    """Follow a sweep to its end, and drive it if nothing else does. It starts only what was ordered here."""
+    sweep, runs = runs_of_sweep(client, sweep_id)
+    sweep_id, values = sweep.sweep_id, list[Mapping[str, Any]](sweep.cells)
+    client.reporter.sweep([(first_id_of_cell(sweep_id, number), cell) for number, cell in enumerate(values)])
+    if cancel:
+        client.ledger.cancel_order(sweep_id)
+    if progress := see_through(client, sweep_id):
+        return SweepOutcome(sweep_id, values, progress.runs, progress.problems)
+    for run in reversed(runs) if cancel else ():
+        if run and look_at(run).is_live:
+            boot.cancel(run)
+    for run in filter(None, runs):
+        follow(run, logs=False)
+    return SweepOutcome(sweep_id, values, [make_receipt(run, settle(run)) if run else None for run in runs])
 
 
 def _sweep_id(plan: Plan, name: str, space: SearchSpace) -> str:
@@ -118,14 +166,7 @@ def _content_of(given: Input) -> str:
 
 def _look_at(client: Client, plan: Plan, sweep_id: str, number: int) -> Cell:
     run_id = first_id_of_cell(sweep_id, number)
-    cell = Cell(spec_of(plan, plan.variants[number]).model_copy(update={"run_id": run_id, "sweep": sweep_id}), number)
-    for run in tries_of(client, run_id):
-        if run.spec.sweep != sweep_id:
-            raise FacejobError(f"run {run.id} belongs to another sweep. Give this one a --name.")
-        cell.run, cell.state = run, settle(run)
-        if cell.state.trouble and cell.state.is_live and not cell.state.host:
-            raise FacejobError(f"can't tell what has become of run {run.id}: {cell.state.trouble}")
-        if not cell.state.is_live:
-            cell.spent += own_cost(run, cell.state)
+    spec = spec_of(plan, plan.variants[number]).model_copy(update={"run_id": run_id, "sweep": sweep_id})
+    cell = cell_as_it_stands(client, spec, number)
     cell.wants_run = not cell.state or not (cell.state.is_live or cell.state.status in ("succeeded", "held"))
     return cell

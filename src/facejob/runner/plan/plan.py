@@ -44,6 +44,7 @@ class Plan:
     providers: list[str]
     quote: Quote | None = None
     runs: int = 1
+    max_parallel: int = 1
     total_limit: float | None = None
     """A sweep's --max-cost."""
     left_to_set_up: list[str] = field(default_factory=list)

@@ -64,6 +64,7 @@ class RunRequest(Model):
     publish: str | None = None
     no_gate: bool = False
     notify: Annotated[str, AfterValidator(checked_hook_url)] | None = Field(None, repr=False)
+    driver: str | None = None
     not_code: Sequence[Path] = ()
     """What this command writes into the project."""
 
