@@ -69,6 +69,7 @@ def test_the_first_file_is_the_right_one(files):
             {"a": 1, "validation/a": 2},
         ),
         ({"metrics.csv": table(0.9, "nan")}, {"acc": "NaN", "epoch": 1}),
+        ({"metrics.jsonl": f"{RIGHT}\n{{'acc': 0.1}}\n"}, {}),
         ({"metrics.json": "{", "all_results.json": RIGHT}, {}),
         ({"checkpoint-1/trainer_state.json": state(0.9), "checkpoint-2/trainer_state.json": "{"}, {}),
         ({"metrics.json": '{"a": [1], "b": {"c": 2}}', "metrics.jsonl": RIGHT}, {"a": [1], "b": {"c": 2}}),

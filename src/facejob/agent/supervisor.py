@@ -172,7 +172,7 @@ class Supervisor:
         watcher = Watcher(tree, Outbox(folder, self.log.say), spec.checkpoints)
         watcher.events.start()
         sync = self.saving.attach(watcher)
-        self.heartbeats.saving = self.saving.progress
+        self.heartbeats.saving, self.saving.restored = self.saving.progress, entries
         if restored:
             inherited = watcher.inherit(entries)
             sync.inherit(inherited, restored.point)

@@ -57,6 +57,8 @@ class Curve:
 class Reading:
     final: dict[str, Any] = field(default_factory=dict)
     curves: dict[str, Curve] = field(default_factory=dict)
+    doubt: str | None = None
+    """Why the last values that could be read may not be the final ones."""
 
     def add(self, name: str, x_label: str | None, xs: Sequence[Any], values: Sequence[Any]) -> None:
         """A stretch of one metric. None is no value, and any other that is no number is left off the curve."""

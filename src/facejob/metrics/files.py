@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Callable, Iterable
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from facejob.base.globs import Globs
 from facejob.base.units import MIB
@@ -93,7 +93,7 @@ def read(file: MetricFile, kind: Format) -> Reading:
 
 def read_text(name: str, text: str, kind: Format) -> Reading:
     suffix = name.rpartition(".")[2].lower()
-    if suffix in ("jsonl", "ndjson"):
+    if suffix in ("jsonl", "ndjson") and not re.match(r"\s*\[\s*{", text):
         return read_lines(text)
     if suffix == "json" or (suffix not in ("csv", "tsv") and re.match(r"\s*[{[]", text)):
         reading = read_json(text)
@@ -101,7 +101,3 @@ def read_text(name: str, text: str, kind: Format) -> Reading:
     from facejob.metrics.csv_files import read_table
 
     return read_table(text, needs_step=kind != Format.NAMED)
-
-
-def parse_metrics(data: bytes) -> dict[str, Any]:
-    return read(MetricFile(METRICS_FILE, len(data), 0, lambda: [data]), Format.OWN).final

@@ -117,6 +117,8 @@ def _last_values(
 def _own_values(file: MetricFile, kind: Format, reader: Reader) -> dict[str, Any]:
     """A metric to which this run added nothing belongs to the run before."""
     reading = reader(file, kind)
+    if reading.doubt:
+        raise ValueError(reading.doubt)
     if not file.inherited_size:
         return reading.final
     start = b"".join(file.blocks())[: file.inherited_size]

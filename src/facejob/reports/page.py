@@ -16,7 +16,7 @@ from facejob.records.receipt import Receipt
 from facejob.reports import charts, tables
 from facejob.runner.client import Client
 from facejob.runner.runs import artifacts
-from facejob.runner.runs.lookup import find_run, is_sweep_id, runs_of_sweep
+from facejob.runner.runs.lookup import runs_named
 from facejob.runner.runs.metrics import curves_of
 from facejob.runner.runs.receipt import make_receipt
 from facejob.runner.runs.run import Run
@@ -36,10 +36,7 @@ class _Section:
 
 
 def write_report(client: Client, typed: Sequence[str]) -> str:
-    runs: dict[str, Run] = {}
-    for name in typed:
-        named = runs_of_sweep(client, name)[1] if is_sweep_id(name) else [find_run(client, name)]
-        runs |= {run.id: run for run in named if run}
+    runs = {run.id: run for name in typed for run in runs_named(client, name)}
     sections = list(in_order(lambda run: _section(run, _FIGURES_IN_ALL // len(runs)), runs.values(), 8))
     receipts = [section.receipt for section in sections]
     environment = Environment(autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True)
