@@ -104,3 +104,18 @@ def test_a_failed_write_leaves_nothing(backend, at):
     with pytest.raises(SourceChanged):
         backend.upload(f"{at}files/a/torn", Source(3 * BLOCK, read))
     assert list(backend.list(at)) == []
+
+
+def test_many_small_objects_come_in_order(backend, at):
+    for name in "ab":
+        backend.put(at + name, name.encode())
+    assert list(backend.find_many(at + name for name in "bxa")) == [b"b", None, b"a"]
+
+
+def test_a_long_range_ends_with_the_object(backend, at):
+    backend.put(f"{at}k", data := random.Random(0).randbytes(3 * 2**19))
+    assert [backend.get(f"{at}k", start, 2**20) for start in (5, 2**20, 2**21)] == [
+        data[5:][: 2**20],
+        data[2**20 :],
+        b"",
+    ]

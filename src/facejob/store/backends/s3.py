@@ -9,17 +9,19 @@ from typing import Any, NamedTuple
 
 from facejob.base.parallel import in_order
 from facejob.base.settings import Settings
-from facejob.base.units import GIB
+from facejob.base.units import GIB, MIB
 from facejob.records.launch import Credentials
 from facejob.store.backends import s3_credentials
 from facejob.store.backends.s3_client import Refused, S3Address, connect, translating
 from facejob.store.backends.s3_copying import BYTES_IN_FLIGHT, Copying
+from facejob.store.backends.s3_direct import Direct, Route
 from facejob.store.backends.s3_multipart import CRC32, Checksum, Multipart, StoredPart
 from facejob.store.delta.parts import equal_size
 from facejob.store.protocol import BLOCK, Earlier, Listed, NotFound, Source, Store
 from facejob.store.retry import ServiceError, TransientError
 
 _LARGEST_COPY = 5 * GIB
+_LINK_SECONDS = 7 * 86400
 
 
 class S3Object(NamedTuple):
@@ -39,6 +41,20 @@ class S3Store(Store):
         """Whether this store was seen to reject a wrong checksum. If not, writes are read back."""
         self.keeps_versions = False
         self._copying = Copying(self)
+        self._route: Route | None = None
+        self._direct: Direct | None = None
+        self.client.meta.events.register("after-call.s3", self._learn_route)
+
+    def _learn_route(self, http_response: Any, context: dict[str, Any], **_: Any) -> None:
+        if not self._route and http_response.status_code < 300:
+            key = context.get("s3_redirect", {}).get("params", {}).get("Key", "")
+            if route := Route.of(http_response.url, key, context):
+                self._route, self._direct = route, Direct(self.address, self.session, route)
+
+    def region(self) -> str | None:
+        """The bucket's own, once a request has reached it."""
+        region = self._route.region if self._route else self.client.meta.region_name
+        return None if region == "aws-global" else str(region)
 
     def request(self, operation: str, key: str | None = None, **arguments: Any) -> Any:
         """One try."""
@@ -153,6 +169,25 @@ class S3Store(Store):
         return head.get("ContentLength") == size and checksum.is_in(head, digest)
 
     def _read(self, key: str, start: int, length: int | None) -> Generator[bytes, None, None]:
+        if length and MIB <= length <= 2 * BLOCK and self._direct:
+            reply = self._direct.get(
+                self.address.prefix + key, {"Range": f"bytes={start}-{start + length - 1}"}, length
+            )
+            if reply and reply.status == 206:
+                yield reply.body
+                return
+        yield from self._read_by_client(key, start, length)
+
+    def find_many(self, keys: Iterable[str]) -> Iterator[bytes | None]:
+        def find(key: str) -> bytes | None:
+            reply = self._direct and self._direct.get(self.address.prefix + key, {}, BLOCK)
+            if reply and reply.status == 404 and b"<Code>NoSuchKey<" in reply.body:
+                return None
+            return reply.body if reply and reply.status == 200 else self.find(key)
+
+        return in_order(find, keys, 16)
+
+    def _read_by_client(self, key: str, start: int, length: int | None) -> Generator[bytes, None, None]:
         last = "" if length is None else start + length - 1
         try:
             reply = self.request("get_object", key, **({"Range": f"bytes={start}-{last}"} if start or length else {}))
@@ -174,7 +209,10 @@ class S3Store(Store):
         # Most callers want only the first few.
         page: dict[str, Any] = {"MaxKeys": 100} | ({"StartAfter": root + after} if after else {})
         while True:
-            reply = self.retried("list_objects_v2", Prefix=root + prefix, **page)
+            reply = (
+                self._direct.list_page(Prefix=root + prefix, **page) if self._direct and "MaxKeys" not in page else None
+            )
+            reply = reply or self.retried("list_objects_v2", Prefix=root + prefix, **page)
             for item in reply.get("Contents", ()):
                 yield S3Object(item["Key"].removeprefix(root), item["Size"], item.get("ETag", ""))
             if not reply.get("IsTruncated"):
@@ -200,5 +238,9 @@ class S3Store(Store):
                         self.retried("abort_multipart_upload", key, UploadId=upload["UploadId"])
 
     def link(self, key: str) -> tuple[str, dict[str, str]]:
+        if not self._route:
+            next(self.list(key), None)
+        if self._route:  # botocore follows a redirect to the bucket's region when it asks, but not when it presigns.
+            return self._route.presigned(self.session.get_credentials(), self.address.prefix + key, _LINK_SECONDS), {}
         names = {"Bucket": self.address.bucket, "Key": self.address.prefix + key}
-        return self.client.generate_presigned_url("get_object", names, ExpiresIn=7 * 86400), {}
+        return self.client.generate_presigned_url("get_object", names, ExpiresIn=_LINK_SECONDS), {}

@@ -1,15 +1,17 @@
 """Connecting to S3, and telling its transient errors from its permanent ones."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl, urlencode
 
 import botocore.session
 from botocore import exceptions
 from botocore.config import Config
+from botocore.credentials import ReadOnlyCredentials
 from botocore.parsers import ResponseParserError
 from urllib3.exceptions import HTTPError
 
@@ -66,6 +68,10 @@ class S3Address:
             raise FacejobError(f"an S3 URL has no option {unknown[0]}. {nearest(unknown[0], _OPTIONS)}")
         return cls(bucket, "".join(f"{part}/" for part in prefix.split("/") if part), **options)
 
+    @property
+    def timeout_seconds(self) -> float:
+        return float(self.timeout or 30)
+
     def __str__(self) -> str:
         query = urlencode({name: value for name in _OPTIONS if (value := getattr(self, name))}, safe=":/")
         return f"s3://{self.bucket}/{self.prefix}".rstrip("/") + (query and f"?{query}")
@@ -74,18 +80,19 @@ class S3Address:
 def connect(address: S3Address, credentials: Credentials | None, service: str = "s3") -> tuple[Any, Any]:
     """A session and a client that never retries: `RetryBudget` does."""
     try:
-        timeout = float(address.timeout or 30)
+        timeout = address.timeout_seconds
         session = botocore.session.Session(profile=address.profile)
         # Parsing the service's model is most of the cost of a client.
         loader = _loaders.setdefault("loader", session.get_component("data_loader"))
+        loader.list_available_services = partial(_service_names, loader)
         session.register_component("data_loader", loader)
         if credentials:
-            session.set_credentials(credentials.key_id, credentials.secret, credentials.token)
+            session.register_component("credential_provider", _Renewable(credentials))
         client = session.create_client(
             service,
             endpoint_url=address.endpoint,
             region_name=address.region or os.environ.get("AWS_REGION"),
-            verify=session.get_config_variable("ca_bundle") or os.environ.get("SSL_CERT_FILE"),
+            verify=trusted_certificates(session),
             config=Config(
                 signature_version="s3v4" if service == "s3" else None,
                 retries={"total_max_attempts": 1},
@@ -102,6 +109,34 @@ def connect(address: S3Address, credentials: Credentials | None, service: str = 
         raise ServiceError(f"can't use {address}: {error}") from None
     client.meta.events.register_last("before-call.s3", _skip_expect_for_small_bodies)
     return session, client
+
+
+def trusted_certificates(session: Any) -> str | None:
+    return session.get_config_variable("ca_bundle") or os.environ.get("SSL_CERT_FILE")
+
+
+def _service_names(loader: Any, _: str) -> list[str]:
+    """botocore looks into each of some 400 folders, twice."""
+    return [name for folder in loader.search_paths if os.path.isdir(folder) for name in os.listdir(folder)]
+
+
+class _Renewable:
+    """Credentials that the agent may replace in place. It is also their provider."""
+
+    method, account_id = "explicit", None
+
+    def __init__(self, credentials: Credentials) -> None:
+        self._credentials = credentials
+
+    def load_credentials(self) -> "_Renewable":
+        return self
+
+    def get_deferred_property(self, name: str) -> Callable[[], None]:
+        return lambda: None
+
+    def get_frozen_credentials(self) -> ReadOnlyCredentials:
+        now = dict(vars(self._credentials))  # One copy, so never half of a renewal.
+        return ReadOnlyCredentials(now["key_id"], now["secret"], now["token"])
 
 
 def _skip_expect_for_small_bodies(params: dict[str, Any], **_: Any) -> None:
