@@ -25,13 +25,14 @@ def host_variables(home: Path, lease_id: str) -> dict[str, str]:
     return {KEYS_VARIABLE: keys, PORT_VARIABLE: str(PORT)}
 
 
-def lease_ssh_command(
+def command_for(
     home: Path, lease_id: str, address: str, port: int, command: Sequence[str], *, terminal: bool
 ) -> list[str]:
-    key, known = _folder(home) / lease_id, _folder(home) / f"{lease_id}.known"
+    key, known = _folder(home) / f"{lease_id}.key", _folder(home) / f"{lease_id}.known"
     files = FolderStore(_folder(home), durable=False)
     files.put(known.name, f"{lease_id} {_public_key(_seed(home, lease_id, 'host'))}\n".encode())
-    files.put(key.name, private_key_file(_seed(home, lease_id, "user")).encode())
+    if not key.exists():
+        files.put(key.name, private_key_file(_seed(home, lease_id, "user")).encode())
     key.chmod(0o600)
     options = {
         "IdentityFile": _quoted(key),
@@ -64,11 +65,6 @@ def ssh_command(
     }
     flags = ["-tt" if terminal else "-T", *(f"-o{name}={value}" for name, value in settings.items())]
     return ["ssh", *flags, *([f"-p{port}"] if port else []), "--", login, shlex.join(command)]
-
-
-def forget_lease_keys(home: Path, lease_id: str) -> None:
-    for name in lease_id, f"{lease_id}.known":
-        (_folder(home) / name).unlink(missing_ok=True)
 
 
 def private_key_file(seed: bytes) -> str:

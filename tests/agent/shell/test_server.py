@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from facejob.providers.lease_ssh import PORT_VARIABLE, host_variables, lease_ssh_command
+from facejob.providers.lease_ssh import PORT_VARIABLE, command_for, host_variables
 from tests.rigs.processes import free_port, program
 
 LEASE = "aaaaaaaaaa"
@@ -21,7 +21,7 @@ def host(tmp_path_factory):
     pipe = subprocess.PIPE
     with subprocess.Popen([sys.executable, "-c", _AGENT], env=env, stdin=pipe, stdout=pipe) as agent:
         agent.stdout.readline()
-        yield lambda *words, lease=LEASE, **options: lease_ssh_command(home, lease, "127.0.0.1", port, words, **options)
+        yield lambda *words, lease=LEASE, **options: command_for(home, lease, "127.0.0.1", port, words, **options)
         agent.kill()
 
 

@@ -32,7 +32,7 @@ def hook():
 
 def notifier(hook, heartbeat, said):
     spec = SimpleNamespace(run_id="aaaaaaaaaa", name="<!channel>", job="train.py")
-    launch = SimpleNamespace(spec=spec, hook=Hook(url=f"{hook.url}/T0KEN", spent_usd=2), boot_started_at=None)
+    launch = SimpleNamespace(spec=spec, hook=Hook(url=f"{hook.url}/T0KEN", spent_usd=2), allowance=None)
     return Notifier(launch, heartbeat, said.append)
 
 

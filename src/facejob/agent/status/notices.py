@@ -107,7 +107,8 @@ class Notifier:
         launch, heartbeat = self._launch, self._heartbeat()
         if not (hook := launch.hook):
             return
-        hours = max(0, time.time() - (launch.boot_started_at or heartbeat.started_at)) / 3600
+        began = launch.allowance.started_at + heartbeat.clock_ahead if launch.allowance else heartbeat.started_at
+        hours = max(0, time.time() - began) / 3600
         notice = Notice(
             event=event,
             run_id=launch.spec.run_id,
