@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,11 +23,12 @@ class History:
 
 
 class FileEvents:
-    def __init__(self, folder: Path, excluded: Globs) -> None:
-        self._folder, self._excluded = folder, excluded
+    def __init__(self, folder: Path, excluded: Globs, on_write: Callable[[str], None]) -> None:
+        self._folder, self._excluded, self._on_write = folder, excluded, on_write
         self._histories: dict[str, History] = {}
         self._touched: set[str] = set()
         self._deleted_last: set[str] = set()
+        self._removed: list[str] = []
         self._late = False
         """A new folder had files before it was watched, so the order of the events in hand is not known."""
         self._watched: dict[int, str] = {}
@@ -73,6 +74,12 @@ class FileEvents:
             touched, self._touched = self._touched, set()
         return touched
 
+    def take_removed(self) -> list[str]:
+        """Deleted files, those that no scan found too."""
+        with self._lock:
+            removed, self._removed = self._removed, []
+        return removed
+
     def follow(self, until: threading.Event) -> None:
         while self._inotify and not until.wait(0.03):
             self.catch_up()
@@ -109,6 +116,7 @@ class FileEvents:
                         self._watch(f"{name}/", renamed=bool(event.mask & renamed))
                 elif event.mask & left:
                     self._histories.pop(name, None)
+                    self._removed += [name] * bool(event.mask & flags.DELETE)
                     self._deleted_last |= set() if self._late else {name}
                 else:
                     self._record(name, renamed=bool(event.mask & renamed), closed=bool(event.mask & closed))
@@ -118,7 +126,9 @@ class FileEvents:
         self.serial += 1
         history.serial, history.renamed = self.serial, renamed
         history.closed_at = time.time() if renamed or closed else None
-        history.writes += renamed or closed
+        if renamed or closed:
+            history.writes += 1
+            self._on_write(name)
         self._touched.add(name)
         self._deleted_last.clear()
 
@@ -137,3 +147,4 @@ class FileEvents:
                     self._record(prefix + entry.name, renamed=True, closed=False)
                 else:
                     self._late = True
+                    self._deleted_last.clear()

@@ -276,7 +276,7 @@ class Outbox:
         models = [v for v in batch.versions if v.kind == Kind.MODEL and not is_best_name(v.name)]
         model_bytes, newest_model = sum(v.size for v in models), max(models, key=lambda v: v.at, default=None)
         last = max(newest.values(), key=lambda version: version.at, default=None)
-        replaced = set()
+        replaced, under_way = set(), {v.place.series for v in self._unfinished if not v.save and not v.dropped}
         for version in batch.deleted:
             group = version.place.folder if version.place.is_step else version.name
             successor, at = newest.get(version.place.series), version.deleted_at or 0
@@ -286,7 +286,7 @@ class Outbox:
                 if last and last.at >= at and last.kind >= version.kind:
                     replaced.add(group)
             elif newest_model and newest_model.at >= at and newest_model.modified_ns > version.modified_ns:
-                is_a_match = 2 * model_bytes >= size
+                is_a_match = 2 * model_bytes >= size and version.place.series not in under_way
                 if is_a_match or newest_model.at - at > HEALTHY_SECONDS:
                     replaced.add(group)
         sent = {version.place.folder or version.name for version in batch.versions if version.deleted_at}

@@ -12,6 +12,7 @@ from itertools import pairwise
 
 from facejob.agent.file_kinds import Kind, is_best_name, is_temporary_name
 from facejob.agent.outputs.libraries import missing_marker
+from facejob.agent.outputs.lockstep import Lockstep
 from facejob.agent.outputs.versions import Save, Verdict, Version
 from facejob.base.globs import Globs
 
@@ -53,6 +54,7 @@ class Saves:
         self._folders: defaultdict[str, dict[str, _Write]] = defaultdict(dict)
         self._timeline: list[_Write] = []
         """The newest of each series, oldest first, until what follows it is finished."""
+        self.lockstep = Lockstep()
         self.unfinished: dict[Version, str] = {}
         """What the last judgement held back, and why."""
 
@@ -196,6 +198,8 @@ class Saves:
 
     def judge(self, alive_at: float, *, ended: bool = False) -> list[Version]:
         """The versions that are now part of a finished save, oldest first. The job was alive at that time."""
+        for version in {v for v, _, mate in self.lockstep.partners(self._pending) if v.replaced and not mate}:
+            self.withdraw(version)
         writes = list(self._pending.values())
         attempted = {write.previous for write in writes if not write.closed}
         for write in writes:
@@ -204,6 +208,13 @@ class Saves:
         needed_by: defaultdict[_Write, list[_Write]] = defaultdict(list)
         for write, other in (*self._bound_in_folders(writes), *self._bound_as_first_save(writes)):
             needed_by[other].append(write)
+        for version, name, mate in self.lockstep.partners(self._pending):
+            write = self._pending[version]
+            write.awaits = {other: turn for other, turn in write.awaits.items() if other.version.name != name}
+            if mate in self._pending:
+                needed_by[self._pending[mate]].append(write)
+            elif not mate and alive_at - version.at < HEALTHY_SECONDS:
+                reasons[write] = f"{name} has not been saved again"
         markers: dict[str, str | None] = {}
         for write in writes:
             if reason := self._evidence(write, alive_at, markers, ended=ended):

@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from facejob.agent.file_kinds import Kind, is_log_name, is_model_name
+from facejob.agent.file_kinds import Kind, is_log_name, is_model_name, is_temporary_name
 from facejob.agent.job.process import RunningJob, Writer
 from facejob.agent.outputs import databases, formats
 from facejob.agent.outputs.file_events import FileEvents, History
@@ -67,7 +67,8 @@ class _Look:
 class Watcher:
     def __init__(self, tree: Tree, outbox: Outbox, declared: Sequence[str] = ()) -> None:
         self.tree, self.outbox = tree, outbox
-        self.events, self._saves = FileEvents(tree.folder, tree.excluded), Saves(declared)
+        self._saves = Saves(declared)
+        self.events = FileEvents(tree.folder, tree.excluded, self._saves.lockstep.count)
         self._files: dict[str, _File] = {}
         self._settling: dict[Version, float] = {}
         self._databases: set[str] = set()
@@ -108,10 +109,11 @@ class Watcher:
     def follow(self, job: RunningJob) -> None:
         pause = _SCAN_SECONDS
         while not job.exited.wait(pause):
-            started = time.monotonic()
+            started, worked = time.monotonic(), time.thread_time()
             if not self._look(job.writers, job.exited, None):
                 return
-            pause = max(_SCAN_SECONDS, 10 * (time.monotonic() - started))
+            # A look that was slow because the host is busy must not make the next one rarer still.
+            pause = max(_SCAN_SECONDS, 10 * (time.thread_time() - worked), time.monotonic() - started)
             self.outbox.refill(self._saves.unfinished, needless=job.exited.is_set)
 
     def expect_sigterm(self, job: RunningJob) -> None:
@@ -135,8 +137,9 @@ class Watcher:
             self.events.touch(name for name, *_ in changed)
             return False
         arrivals = {_stamp(found) for *_, found in changed}
+        self._make_up_for_missed(self.events.take_removed(), present)
         for name in self._files.keys() - present:
-            self._delete(name, now, moved=self._files[name].stamp in arrivals)
+            self._delete(name, now, moved=self._files[name].stamp in arrivals or is_temporary_name(name))
         for name, path, found in sorted(changed, key=lambda item: item[2].st_ctime_ns):
             self._observe(name, path, found, look)
         self._looked_at = now
@@ -185,6 +188,20 @@ class Watcher:
         if final or not file or (now >= file.due_at and side[2].st_mtime > file.version.at - _CLOCK_TICK):
             with suppress(OSError):
                 changed[name] = name, path, os.stat(path)
+
+    def _make_up_for_missed(self, removed: Iterable[str], present: set[str]) -> None:
+        """A step's folder shows what the next one must have, even if it went before we had seen all of it."""
+        for name in removed:
+            file = self._files.get(name)
+            if name in present or (file and file.version.verdict != Verdict.WRITING) or is_temporary_name(name):
+                continue
+            version = file.version if file else Version.of(name, f"{self.tree.folder}/{name}", 0, 0, self._looked_at)
+            is_gone = version.place.is_step and not (self.tree.folder / version.place.folder).exists()
+            if is_gone and version.kind > Kind.PLAIN and name not in self.tree.excluded:
+                if not file:
+                    self._saves.begin(self._files.setdefault(name, _File(version)).version)
+                version.verdict, version.modified_ns = Verdict.WHOLE, 0
+                self._saves.close(version)
 
     def _delete(self, name: str, now: float, *, moved: bool) -> None:
         version = self._files.pop(name).version
@@ -300,6 +317,7 @@ class Watcher:
         if not look.is_bulk and not version.format and not end:
             file.ends = _ends(version.original, version.size)
         writes, file.writes = max(1, history.writes - file.writes), history.writes
+        self._saves.lockstep.see(version, history.writes)
         self._saves.close(
             version, writes, alone=(look.is_bulk and version.kind < Kind.MODEL) or bool(end and end.succeeded)
         )
@@ -342,7 +360,8 @@ class Watcher:
         if end and end.succeeded:
             finished = self._saves.finish_all()
         else:
-            finished = self._saves.judge(end.at if end else look.now, ended=end is not None)
+            # An agent that didn't see the job end can't tell a first save from half of a later one.
+            finished = self._saves.judge(end.at if end else look.now, ended=bool(end and end.at))
         models = [version for version in finished if version.kind == Kind.MODEL and not version.growing]
         if models:
             self.on_new_model()
