@@ -4,7 +4,7 @@
 #   export FACEJOB_STORE='s3://runs?endpoint=http://127.0.0.1:9000' FACEJOB_REGISTRY=127.0.0.1:5000
 services:
   s3:
-    image: minio/minio:RELEASE.2025-04-22T22-12-26Z
+    image: quay.io/minio/minio:RELEASE.2025-04-22T22-12-26Z
     entrypoint: ["sh", "-c", "mkdir -p /data/runs && exec minio server /data"]
     environment:
       MINIO_ROOT_USER: facejob

@@ -1,4 +1,8 @@
-from facejob.providers.gpus import GpuRequest, family_of
+import pytest
+
+from facejob.providers.gpus import GpuRequest, capability_of, family_of
+from facejob.providers.protocol import Need
+from facejob.records.hosts import Offer
 
 
 def test_one_naming_of_gpus():
@@ -17,3 +21,31 @@ def test_one_naming_of_gpus():
         GpuRequest("a100", 80),
         GpuRequest(None, 24, 4),
     ]
+
+
+def offer(name, gb=80):
+    card = {"gpu": family_of(name), "compute_capability": capability_of(name)}
+    return Offer(provider="any", gpu_count=1, gpu_memory_gb=gb, **card)
+
+
+@pytest.mark.parametrize(
+    ("asked", "cuda", "pins", "name", "fits"),
+    [
+        ("rtxpro6000", "13.0", [], "NVIDIA RTX PRO 6000 Blackwell Server Edition", True),
+        ("rtxpro6000", "13.0", [], "NVIDIA RTX PRO 6000 Blackwell Server Edition MIG 1g.24gb", False),
+        ("cheap", "13.0", [], "NVIDIA A100-SXM4-80GB MIG 1g.10gb", False),
+        ("a100-mig", "13.0", [], "NVIDIA A100-SXM4-80GB MIG 1g.10gb", True),
+        ("cheap", "12.0", [], "Tesla V100-SXM2-16GB", False),
+        ("cheap", "13.0", [], "NVIDIA GeForce GTX 1080 Ti", False),
+        ("cheap", "13.0", [], "Tesla P40", False),
+        ("cheap", "13.0", [], "Tesla T4", True),
+        ("v100", "13.0", [], "Tesla V100-SXM2-16GB", False),
+        ("v100", "12.0", [], "Tesla V100-SXM2-16GB", True),
+        ("cheap", "12.0", ["nvidia-cuda-runtime-cu12==12.4.127"], "NVIDIA GeForce RTX 5090", False),
+        ("cheap", "12.0", ["nvidia-cuda-runtime-cu12==12.4.127"], "NVIDIA RTX 5000 Ada Generation", True),
+        ("cheap", "12.0", ["nvidia-cuda-runtime-cu12==12.8.90"], "NVIDIA B200", True),
+    ],
+)
+def test_only_whole_cards_that_run_the_wheels_fit(asked, cuda, pins, name, fits):
+    gpu = GpuRequest.parse(asked)
+    assert Need(gpu, 20, cuda, gpu.capabilities(cuda, pins)).is_met_by(offer(name)) is fits

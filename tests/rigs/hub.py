@@ -27,7 +27,10 @@ class Repo:
 
 
 class Hub(HttpServer):
-    """`trouble` holds what goes wrong once: 429, cut-upload, drop:PATH, change:PATH. `no-sha256` lasts."""
+    """`trouble` holds what goes wrong once: 429, stall, cut-upload, bad-image, drop:PATH, change:PATH.
+
+    `no-sha256` and `no-jobs-right` last.
+    """
 
     name = "hf"
 
@@ -61,6 +64,8 @@ class Hub(HttpServer):
         token = request.headers.get("Authorization", "").removeprefix("Bearer ")
         if path.startswith("/api/"):
             self.api_calls.append((time.monotonic(), token, method, path))
+        if self._once("stall"):
+            time.sleep(30)
         if path.startswith("/upload/"):
             if self._once("cut-upload"):
                 return request.reset()
@@ -198,15 +203,22 @@ class Hub(HttpServer):
     def _jobs(self, request, parts):
         def info(machine):
             stage = {"booting": "SCHEDULING", "running": "RUNNING", "gone": "COMPLETED"}[machine.state]
+            status = {"stage": "ERROR", "message": machine.message} if machine.message else {"stage": stage}
             owner = {"id": "1", "name": "me", "type": "user"}
-            return {"id": machine.id, "labels": {"name": machine.name}, "status": {"stage": stage}, "owner": owner}
+            return {"id": machine.id, "labels": {"name": machine.name}, "status": status, "owner": owner}
 
         machine = next((machine for machine in self.machines if machine.id in parts), None)
         if parts == ["hardware"]:
             gpu = {"type": "gpu", "model": "A100", "quantity": "1", "vram": "80 GB", "manufacturer": "Nvidia"}
             price = {"unitCostMicroUSD": 41667, "unitCostUSD": 0.041667, "unitLabel": "minute"}
             flavor = {"name": "a100-large", "prettyName": "A100", "cpu": "12 vCPU", "ram": "142 GB", **price}
-            return 200, [flavor | {"accelerator": gpu}, flavor | {"name": "cpu-basic"}]
+            sold_out = {"name": "t4-small", "accelerator": gpu | {"model": "T4"}, "availability": "not_available"}
+            return 200, [flavor | {"accelerator": gpu}, flavor | sold_out, flavor | {"name": "cpu-basic"}]
+        if "no-jobs-right" in self.trouble:
+            return 403, {"error": "This token can't use Jobs"}
+        if machine and parts[-1] == "logs":
+            lines = (json.dumps({"data": line, "timestamp": "0"}) for line in machine.log().splitlines())
+            return 200, "".join(f"data: {line}\n\n" for line in lines).encode()
         if len(parts) == 1 and request.command == "POST":
             job = json.loads(request.body)
             assert not job["environment"] and job["timeoutSeconds"]
@@ -216,6 +228,10 @@ class Hub(HttpServer):
             )
             machine.request, machine.extra_env = job, self.machine_env
             self.machines.append(machine)
+            if self._once("bad-image"):
+                (machine.folder / "console").write_text("exec: python3: executable file not found\n")
+                machine.message = "the container could not be started"
+                machine.destroy()
             machine.start()
         elif len(parts) == 1:
             return 200, [info(machine) for machine in self.existing()]

@@ -13,9 +13,17 @@ from itertools import pairwise
 
 from facejob.records.launch import Launch
 
-NVIDIA_SMI = (
-    '#!/bin/sh\n[ -z "$BROKEN_GPU" ] || { echo "driver is too old" >&2; exit 1; }\necho "Stand-in GPU, 0, 100"\n'
-)
+NVIDIA_SMI = """\
+#!/bin/sh
+[ -z "$BROKEN_GPU" ] || { echo "driver is too old" >&2; exit 1; }
+case "$1" in
+  *mig*) echo "${GPU_NAME:-Stand-in GPU}, ${GPU_MB:-81920}, ${GPU_MIG:-Disabled}";;
+  -L) echo "  MIG 1g.10gb Device 0";;
+  *) echo "${GPU_NAME:-Stand-in GPU}, 0, 100";;
+esac
+"""
+NO_KERNEL = {"FACEJOB_GPU_CHECK": "off"}
+"""There is no GPU behind that nvidia-smi."""
 WRONG_CLOCK = """\
 import sys, time
 if any("facejob.agent" in word or "watchdog" in word for word in sys.orig_argv):
@@ -105,7 +113,7 @@ class Machine:
         launch = Launch.pop_from(dict(self.env))
         launch = launch.model_copy(update={"folder": str(self.folder / "disk/run"), "python": sys.executable})
         launch.install = None
-        env = {**launch.to_env(), "FACEJOB_NET_DEV": str(self.folder / "net-dev"), **self.extra_env}
+        env = {**launch.to_env(), "FACEJOB_NET_DEV": str(self.folder / "net-dev"), **NO_KERNEL, **self.extra_env}
         env |= {"PATH": f"{self.folder}:{os.defpath}"}
         with (self.folder / "console").open("ab") as console:
             command = [sys.executable, "-m", "facejob.agent"]
@@ -122,7 +130,7 @@ class Machine:
         return self._engine.containers.run(
             self.image,
             entrypoint=self.command,
-            environment=self.env | self.extra_env | trust | {"FACEJOB_NET_DEV": "/none"},
+            environment=self.env | NO_KERNEL | self.extra_env | trust | {"FACEJOB_NET_DEV": "/none"},
             network_mode="host",
             detach=True,
             volumes=volumes,
@@ -158,3 +166,19 @@ class Machine:
                 self.on_destroy(self)
                 self.history.append(("gone", asked_at))
                 shutil.rmtree(self.folder / "disk", ignore_errors=True)
+
+
+def fake_torch(folder):
+    """The variables of a Python whose torch has one GPU. With KERNEL_ERROR set, its kernels fail."""
+    (folder / "libraries").mkdir()
+    (folder / "libraries/torch.py").write_text(
+        "import os, types, unittest.mock\n"
+        "__version__, version = '9.9', types.SimpleNamespace(cuda='13.0')\n"
+        "def ones(count, device):\n"
+        "    if error := os.environ.get('KERNEL_ERROR') or (device != 'cuda:0' and 'invalid device'):\n"
+        "        raise RuntimeError(error)\n"
+        "    tensor = unittest.mock.MagicMock()\n"
+        "    (tensor * 2).sum().item.return_value = 2 * count\n"
+        "    return tensor\n"
+    )
+    return {"PYTHONPATH": str(folder / "libraries"), "FACEJOB_GPU_CHECK": "on"}

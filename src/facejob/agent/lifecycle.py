@@ -13,7 +13,7 @@ from contextlib import suppress
 from functools import partial
 
 from facejob.agent.job.bill import Bill
-from facejob.agent.job.gpu import check_gpus
+from facejob.agent.job.gpu import UnfitHost, check_gpus
 from facejob.agent.job.limits import Limits
 from facejob.agent.job.log import Log
 from facejob.agent.job.process import end_leftovers
@@ -105,10 +105,24 @@ class Agent:
             earlier = records.read(Heartbeat)
             if earlier and earlier.job_started_at:  # The provider restarted us on a wiped disk.
                 return self._take_over(Start(earlier.started_at, earlier.job_started_at, {}, self._launch.restarts))
-            self._check_host(records)
+            self._check_host()
         except FacejobError as error:
-            return self._leave(f"refused {self._log.mask(str(error))}")
-        return self._train(records, None)
+            return self._refuse(error)
+        try:
+            return self._train(records, None)
+        except UnfitHost as error:
+            self._job_over.set()
+            return self._refuse(error)
+
+    def _refuse(self, error: FacejobError) -> int:
+        reason = self._log.mask(str(error))
+        self._heartbeats.update(accepted=False, proving_gpu=False, refused=True, detail=reason)
+        self._heartbeats.stopped.set()
+        was_heard = self._beat_once(_PREFLIGHT_SECONDS / 3)
+        os.write(2, os.fsencode(f"refused {reason}\n"))
+        if self._launch.controls and not was_heard:
+            time.sleep(self._launch.controls.linger)
+        return self._leave(f"refused {reason}")
 
     def _open(self, access: Access, retry_seconds: float, deadline: float = math.inf) -> Records:
         records = run_records(open_store(access.url, access.credentials), self._spec.run_id)
@@ -122,19 +136,15 @@ class Agent:
             self._complained_at = time.monotonic()
             self._log.say(f"{failure} Trying again.")
 
-    def _check_host(self, records: Records) -> None:
-        try:
-            if self._spec.gpu:
-                check_gpus(GpuRequest.parse(self._spec.gpu).count)
-            for access in self._launch.stores[1:]:
-                self._open(access, _PREFLIGHT_SECONDS)
-        except FacejobError as error:
-            records.write(self._heartbeats.update(detail=self._log.mask(str(error)), refused=True))
-            raise
+    def _check_host(self) -> None:
+        if self._spec.gpu:
+            check_gpus(GpuRequest.parse(self._spec.gpu))
+        for access in self._launch.stores[1:]:
+            self._open(access, _PREFLIGHT_SECONDS)
 
     def _train(self, records: Records, earlier: Start | None) -> int:
         records.store.retry_budget.reset(_STAGING_SECONDS)
-        self._heartbeats.update(accepted=True)
+        self._heartbeats.update(accepted=True, proving_gpu=bool(self._spec.gpu) and not earlier)
         if self._launch.controls:
             self._heartbeats.exchange(records)
         saving = Saving(self._spec, records, self._folder, self._log, fresh=not earlier)
@@ -218,7 +228,7 @@ class Agent:
 
     def _begin_saving(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> None:
         self._heartbeats.update(
-            status="saving", detail="", job_ended_at=ending.job_ended_at, exit_code=ending.exit_code
+            status="saving", detail="", proving_gpu=False, job_ended_at=ending.job_ended_at, exit_code=ending.exit_code
         )
         if saving:
             room_for_fallback = 2 * _FALLBACK_SECONDS * (len(self._launch.stores) > 1)
@@ -269,11 +279,14 @@ class Agent:
                 return ""
         return f"{' '.join(failures)} It was tried for up to {duration(self._spec.hold)}."
 
-    def _beat_once(self) -> None:
+    def _beat_once(self, seconds: float = 1) -> bool:
+        """True if the store took it."""
         if records := self._heard_at:
-            records.store.retry_budget.reset(0)
+            records.store.retry_budget.reset(seconds - 1)
             with suppress(ServiceError, TimeoutError):
-                in_background(partial(records.write, self._heartbeats.update())).result(1)
+                in_background(partial(records.write, self._heartbeats.update())).result(seconds)
+                return True
+        return False
 
     def _leave(self, why: str) -> int:
         self._heartbeats.stopped.set()
@@ -281,8 +294,6 @@ class Agent:
         folder.ballast.unlink(missing_ok=True)
         with suppress(OSError):
             folder.ended.write_text(why)
-        if why != "sealed":
-            os.write(2, os.fsencode(f"{why}\n"))
         drop_links_to(folder, self._spec.earlier_folders)
         self._host.release(self._beat_once)
         for path in folder.work, folder.scratch, folder.inputs, folder.spool:

@@ -5,12 +5,14 @@ import os
 import shutil
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import wait
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
+from typing import TypeVar
 
 from facejob.agent.file_kinds import Kind
 from facejob.agent.job.failure_reasons import explain_exit, memory_kills
+from facejob.agent.job.gpu import UnfitHost, run_kernel
 from facejob.agent.job.limits import Limits, Stop
 from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess
@@ -29,10 +31,12 @@ from facejob.base.errors import FacejobError
 from facejob.base.text import readable_name
 from facejob.base.threads import in_background, supervised
 from facejob.base.units import KIB, duration
+from facejob.providers.gpus import GpuRequest
 from facejob.providers.host_folder import HostFolder
 from facejob.records.launch import Launch
 from facejob.records.progress import Ending
 
+T = TypeVar("T")
 _MOST_WATCHED_MODELS = 1000
 
 
@@ -71,7 +75,7 @@ class Supervisor:
         except _NeverStarted as never:
             return self._ending(never.stop, None), None
         except (FacejobError, OSError) as error:
-            if self.folder.start.exists() and not earlier:
+            if (self.folder.start.exists() or isinstance(error, UnfitHost)) and not earlier:
                 raise
             return self._ending(Stop("failed", f"the job could not be started: {error}"), None), None
 
@@ -83,10 +87,18 @@ class Supervisor:
         if launch.install:
             self.heartbeats.update(detail="installing dependencies")
             self._install(launch.install)
-        while not wait([staging], 0.1).done:
+        if gpu := launch.spec.gpu:
+            self.heartbeats.update(detail="trying the GPU")
+            env = {**os.environ, **launch.spec.env}
+            self._finish(in_background(lambda: run_kernel(launch.python, GpuRequest.parse(gpu).count, env)))
+            self.heartbeats.update(detail="fetching code and inputs", proving_gpu=False)
+        return self._finish(staging)
+
+    def _finish(self, work: Future[T]) -> T:
+        while not wait([work], 0.1).done:
             if stop := self.limits.stop():
                 raise _NeverStarted(stop)
-        return staging.result()
+        return work.result()
 
     def _install(self, script: str) -> None:
         installer = JobProcess(["/bin/sh", "-ec", script], self.folder.root, os.environ, self.log)

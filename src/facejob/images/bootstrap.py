@@ -41,7 +41,7 @@ if __name__ == "__main__":
         except Exception as error:
             said = f"installing it exited {error.returncode}" if hasattr(error, "returncode") else str(error)[:200]
             time.sleep(attempt)
-    print("facejob: refused: no agent:", said, file=sys.stderr, flush=True)
+    print("refused no agent:", said, file=sys.stderr, flush=True)
     if watchdog:  # The log goes with the host, so the client gets time to read it.
         time.sleep(controls["linger"])
         with open(folder + "/lease/allowance.json", "w") as over:

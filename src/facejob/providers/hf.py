@@ -1,22 +1,22 @@
 """Hugging Face Jobs. A job's bill and its disk both end when it exits."""
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from huggingface_hub import JobInfo
 
 from facejob.base.errors import FacejobError
 from facejob.base.settings import Settings
-from facejob.providers.gpus import family_of
-from facejob.providers.protocol import Host, HostRequest, Need, Provider, host_name, lease_id_in
+from facejob.providers.gpus import capability_of, family_of
+from facejob.providers.protocol import Host, HostRequest, Need, NoAccount, NoCapacity, Provider, host_name, lease_id_in
 from facejob.providers.registry import required_key
 from facejob.records.hosts import Offer
 from facejob.records.launch import ReleaseCalls
-from facejob.store.backends.hub_client import hub_api, translating
+from facejob.store.backends.hub_client import Forbidden, hub_api, translating
 from facejob.store.protocol import NotFound
-from facejob.store.retry import RetryBudget
+from facejob.store.retry import RetryBudget, ServiceError, TransientError
 
 T = TypeVar("T")
 _LIVE = ["SCHEDULING", "RUNNING"]
@@ -33,7 +33,7 @@ class HfJobsProvider(Provider):
 
     def _call(self, call: Callable[[], T]) -> T:
         def attempt() -> T:
-            with translating("Jobs"):
+            with _asking():
                 return call()
 
         return self._retry_budget.call(attempt)
@@ -41,19 +41,22 @@ class HfJobsProvider(Provider):
     def offers(self, need: Need) -> list[Offer]:
         offers = []
         for flavor in self._call(self._api.list_jobs_hardware):
-            gpu, disk = flavor.accelerator, _number(flavor.ephemeral_storage)
-            if gpu and gpu.type == "gpu" and not 0 < disk < need.disk_gb + _IMAGE_DISK_GB:
-                offers.append(
-                    Offer(
-                        provider=self.name,
-                        id=flavor.name,
-                        gpu=family_of(gpu.model),
-                        gpu_count=int(gpu.quantity),
-                        gpu_memory_gb=_number(gpu.vram) / int(gpu.quantity),
-                        usd_per_hour=flavor.unit_cost_micro_usd / 1e6 * _PER_HOUR[flavor.unit_label],
-                        boot_seconds=120,
+            with suppress(KeyError, TypeError, ValueError, ZeroDivisionError):
+                gpu, disk = flavor.accelerator, _number(flavor.ephemeral_storage)
+                is_there = gpu and gpu.type == "gpu" and flavor.availability != "not_available"
+                if gpu and is_there and not 0 < disk < need.disk_gb + _IMAGE_DISK_GB:
+                    offers.append(
+                        Offer(
+                            provider=self.name,
+                            id=flavor.name,
+                            gpu=family_of(gpu.model),
+                            gpu_count=int(gpu.quantity),
+                            gpu_memory_gb=_number(gpu.vram) / int(gpu.quantity),
+                            compute_capability=capability_of(gpu.model),
+                            usd_per_hour=flavor.unit_cost_micro_usd / 1e6 * _PER_HOUR[flavor.unit_label],
+                            boot_seconds=120,
+                        )
                     )
-                )
         return offers
 
     def release_calls(self) -> ReleaseCalls:
@@ -63,7 +66,7 @@ class HfJobsProvider(Provider):
         return "/tmp/facejob"
 
     def create(self, request: HostRequest) -> str:
-        with translating("Jobs"):
+        with _asking(forbidden=NoCapacity):
             return self._api.run_job(
                 image=request.image,
                 command=request.command,
@@ -92,6 +95,24 @@ class HfJobsProvider(Provider):
     def destroy(self, host: Host) -> None:
         with suppress(NotFound):
             self._call(lambda: self._api.cancel_job(job_id=host.id))
+
+    def log_tail(self, host_id: str) -> str:
+        """Both outlive the job."""
+        status, lines = self._call(lambda: self._api.inspect_job(job_id=host_id)).status, []
+        with suppress(ServiceError), _asking():
+            lines = list(self._api.fetch_job_logs(job_id=host_id, tail=40))
+        return "\n".join([*lines, f"Hugging Face says {status.stage}: {status.message}" * bool(status.message)])
+
+
+@contextmanager
+def _asking(forbidden: type[FacejobError] = NoAccount) -> Iterator[None]:
+    try:
+        with translating("Jobs"):
+            yield
+    except Forbidden as error:
+        raise forbidden(str(error)) from None
+    except (KeyError, TypeError, ValueError) as error:  # No proof that the request failed.
+        raise TransientError(f"the Hub sent a reply about Jobs that can't be read ({error!r}).") from None
 
 
 def _number(text: str) -> float:

@@ -1,6 +1,7 @@
 """What a provider must do."""
 
 import re
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -30,6 +31,10 @@ class NoCapacity(FacejobError):
     """This offer can't be had. Another may."""
 
 
+class NoAccount(FacejobError):
+    """The key is good for other things, but may not rent."""
+
+
 @dataclass(frozen=True)
 class Host:
     id: str
@@ -38,6 +43,9 @@ class Host:
     detail: str = ""
     is_offline: bool = False
     """Its machine is down, and the provider charges nothing meanwhile."""
+
+    listed_at: float | None = field(default=None, compare=False)
+    """If this comes from an earlier listing."""
 
     @property
     def bills(self) -> bool:
@@ -51,6 +59,20 @@ class Need:
     disk_gb: int
     cuda: str
     """The oldest CUDA version that the host's driver may have."""
+    capabilities: range = range(10_000)
+    """100 times the compute capability of the cards that the job's wheels run on."""
+    seconds: float = 0
+    """How long the host must be there for."""
+    spot: bool = False
+    is_browsing: bool = False
+    """Every kind of GPU is of interest, not only the cheapest few offers."""
+
+    def is_met_by(self, offer: Offer) -> bool:
+        return (
+            self.gpu.fits(offer)
+            and (offer.compute_capability is None or offer.compute_capability in self.capabilities)
+            and (offer.ends_at is None or offer.ends_at > time.time() + self.seconds)
+        )
 
 
 class Mount(NamedTuple):
@@ -159,6 +181,10 @@ class Provider(ABC):
 
     def forget(self, lease_id: str) -> None:  # noqa: B027
         """Drop what was made for a host that is gone."""
+
+    def log_tail(self, host_id: str) -> str:
+        """The end of what its command and the provider wrote about it, as far as that can still be had."""
+        return ""
 
     def billed(self, host_id: str, since: float) -> float | None:
         return None

@@ -45,7 +45,11 @@ PROVIDERS = Registry(
         "ssh://": ProviderKind(
             "facejob.providers.ssh:SshProvider", replace(_OWN_ENGINE, has_staging_store=True), address="USER@HOST"
         ),
-        "runpod": ProviderKind("facejob.providers.runpod.provider:RunPodProvider", _RENTED, "RUNPOD_API_KEY"),
+        "runpod": ProviderKind(
+            "facejob.providers.runpod.provider:RunPodProvider",
+            replace(_RENTED, has_small_system_disk=True),
+            "RUNPOD_API_KEY",
+        ),
         "vast": ProviderKind("facejob.providers.vast.provider:VastProvider", _RENTED, "VAST_API_KEY"),
         "hf": ProviderKind(
             "facejob.providers.hf:HfJobsProvider",

@@ -17,6 +17,8 @@ class Traits:
     """A run that is bound for a folder here is first stored on the provider's machine."""
     leaves_only_records: bool = False
     """Once its agent has sealed the run and left, nothing runs or bills, and the job's files are gone."""
+    has_small_system_disk: bool = False
+    """--disk sizes only the run's folder."""
     limits_memory: bool = False
     restarts: int = 0
     """How often it replaces a host that was lost, keeping the disk."""

@@ -15,12 +15,19 @@ class Offer(Model):
     gpu: str = ""
     gpu_count: int = 0
     gpu_memory_gb: float = 0
+    compute_capability: int | None = None
+    """In hundredths."""
     usd_per_hour: float = 0
     """For the whole host, with its disk."""
     parked_usd_per_day: float = 0
     usd_per_gb_moved: float = 0
     """The dearer way."""
     usd_per_gb_in_and_out: tuple[float, float] | None = None
+    spot: bool = False
+    bid_usd_per_hour: float | None = None
+    """Of a spot offer: its rate without the disk."""
+    on_demand_usd_per_hour: float | None = None
+    """Of a spot offer: the cheapest like it that can't be outbid."""
     ends_at: float | None = None
     """When the provider stops the host for good."""
     boot_seconds: float = 0
@@ -40,6 +47,8 @@ class Attempt(Model):
     ended_at: float | None = None
     failure: str | None = None
     """Why this host never ran the job."""
+    log_tail: list[str] = []
+    """Of a host that never ran the job."""
     parked_at: float | None = None
     woken_at: float | None = None
     billed_usd: float | None = None

@@ -1,5 +1,6 @@
 """What the agent is handed when it starts. It holds secrets, so it is never stored."""
 
+import math
 import zlib
 from collections.abc import MutableMapping
 
@@ -108,6 +109,8 @@ class Launch(Record):
     restarts: int = 0
     """How often the job may be resumed here after its container was replaced."""
     recovering: bool = False
+    caches_in_folder: bool = False
+    """The job's caches and temporary files have no room elsewhere."""
     nodes: Nodes | None = None
     wrapper: list[str] = []
     """Put before the job's command, to run it in an image that the agent is not in."""
@@ -124,10 +127,11 @@ class Launch(Record):
     def decode(cls, text: str) -> "Launch":
         return cls.parse(zlib.decompress(bytes.fromhex(text)), "the launch")
 
-    def to_env(self) -> dict[str, str]:
+    def to_env(self, most: int | None = None) -> dict[str, str]:
         text = self.encode()
-        starts = range(0, len(text), _VARIABLE_LENGTH)
-        return {f"{_VARIABLE}{n}": text[start : start + _VARIABLE_LENGTH] for n, start in enumerate(starts)}
+        length = max(_VARIABLE_LENGTH, math.ceil(len(text) / most) if most else 0)
+        starts = range(0, len(text), length)
+        return {f"{_VARIABLE}{n}": text[start : start + length] for n, start in enumerate(starts)}
 
     @classmethod
     def pop_from(cls, env: MutableMapping[str, str]) -> "Launch":

@@ -39,6 +39,8 @@ class Heartbeat(Record):
     """Why saving has fallen behind the job."""
     gpus: list[GpuUse] = []
     gpu_idle_seconds: float = 0
+    proving_gpu: bool = False
+    """It is still to run a kernel in the job's Python, and may yet be refused."""
     refused: bool = False
     """The host failed a check, for the reason in `detail`."""
     clock_ahead: float = 0

@@ -6,6 +6,7 @@ from functools import partial
 from typing import Literal
 
 from facejob.base.errors import FacejobError
+from facejob.providers.protocol import NoAccount
 from facejob.providers.registry import DEFAULT_PROVIDER, LOCAL_ENGINE, configured, key_variable, renting_providers
 from facejob.records.ids import new_run_id
 from facejob.runner.client import Client, within
@@ -47,6 +48,8 @@ def checks(client: Client) -> Iterator[Check]:
 def attempt(name: str, check: Callable[[], str]) -> Check:
     try:
         return Check(name, "ok", within(45, name, check))
+    except NoAccount as error:
+        return Check(name, "not set up", str(error))
     except FacejobError as error:
         return Check(name, "failed", str(error))
 

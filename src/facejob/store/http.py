@@ -1,7 +1,12 @@
 """A JSON API with a bearer key."""
 
+import json
+import random
+import re
 import time
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 from typing import Any, TypeVar
 
@@ -34,11 +39,20 @@ def read_reply(kind: type[R], content: Any, service: str) -> R:
     raise TransientError(f"{service} sent a reply that can't be read ({where}: {problem['msg']}).")
 
 
+def readable(kind: type[R], rows: Iterable[Any]) -> Iterator[R]:
+    """One bad row spoils no others."""
+    for row in rows:
+        with suppress(ValidationError):
+            yield kind.model_validate(row)
+
+
 class JsonApi:
     def __init__(self, name: str, url: str, key: str) -> None:
         self.name, self.retry_budget, self._key = name, RetryBudget(30), key
         headers = {"Authorization": f"Bearer {key.strip()}", "User-Agent": "facejob"}
         self._client = httpx.Client(base_url=url, headers=headers, timeout=30)
+        self.spacing = 0.0
+        """Seconds between polls that use up half of what its `RateLimit` says is left."""
         self.clock_offset = 0.0
         """How far its clock is ahead of ours, if a date in whole seconds can show that."""
 
@@ -57,6 +71,18 @@ class JsonApi:
                 time.sleep(min(error.retry_after, 60))
         raise ServiceError(f"{self.name} keeps limiting our requests. Try again in a minute.")
 
+    def events(self, path: str, seconds: float, **query: Any) -> list[Any]:
+        """What a stream of server-sent events has ready. It never ends by itself."""
+        found, deadline = [], time.monotonic() + 3 * seconds
+        stream = self._client.stream("GET", path, params=query, timeout=seconds)
+        with suppress(httpx.HTTPError, ValueError), stream as reply:
+            for line in reply.iter_lines():
+                if line.startswith("data:"):
+                    found.append(json.loads(line.removeprefix("data:")))
+                if time.monotonic() > deadline:
+                    break
+        return found
+
     def _send(self, method: str, path: str, body: Any, query: dict[str, Any]) -> Any:
         try:
             reply = self._client.request(method, path, json=body, params=query)
@@ -65,17 +91,24 @@ class JsonApi:
         with suppress(ValueError):
             ahead = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() + 0.5 - time.time()
             self.clock_offset = ahead if abs(ahead) > 2 else 0
+        windows = re.findall(r"r=(\d+);t=(\d+)", reply.headers.get("RateLimit", ""))
+        self.spacing = max((int(reset) / max(int(left) / 2, 1) for left, reset in windows), default=0)
         content = None
         with suppress(ValueError):
             content = reply.json()
         if reply.is_success and (content is not None or not reply.content):
             return content
-        said = content.get("detail") or content.get("msg") if isinstance(content, dict) else None
-        detail = str(said or reply.reason_phrase).replace(self._key, "***")[:300].rstrip(".")
+        fields = content if isinstance(content, dict) else {}
+        errors = fields["errors"] if isinstance(fields.get("errors"), list) else []
+        said = "; ".join(map(str, filter(None, [fields.get("detail") or fields.get("msg"), *errors])))
+        detail = (said or reply.reason_phrase).replace(self._key, "***")[:600].rstrip(".")
         message = f"{self.name} answered {reply.status_code}: {detail}."
+        if reply.status_code == 429 and isinstance(wait := fields.get("retry_after"), int | float) and wait > 60:
+            again = datetime.fromtimestamp(time.time() + min(wait, 1e7), UTC)
+            raise Rejected(f"{message} It takes such requests again at {again:%Y-%m-%d %H:%M} UTC.", 429, content)
         if reply.status_code == 429:
-            wait = reply.headers.get("Retry-After", "")
-            raise Throttled(message, int(wait) if wait.isdigit() else 2)
+            pause = reply.headers.get("Retry-After", "")
+            raise Throttled(message, int(pause) if pause.isdigit() else random.uniform(2, 5))
         if reply.status_code == 404:
             raise NotFound(message)
         if not reply.is_client_error:

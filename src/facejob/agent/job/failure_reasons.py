@@ -12,6 +12,10 @@ _SIGNS = {
     "No space left on device.*shm|insufficient shared memory|/dev/shm.*No space": "shared memory ran out",
     "No space left on device|Disk quota exceeded": "the disk is full",
     "CUDA out of memory": "the GPU ran out of memory",
+    "no kernel image is available": "its libraries have no code for this GPU. Name another with --gpu",
+    "Failed to find C compiler|InvalidCxxCompiler": 'it needs a compiler. Add apt = ["g++"] to the job',
+    r"libGL\.so\.1|libgthread-2": 'it needs libGL. Use opencv-python-headless, or apt = ["libgl1", "libglib2.0-0"]',
+    "Bad git executable|No such file or directory: 'git'": 'it needs git. Add apt = ["git"] to the job',
     "^MemoryError": "it ran out of memory",
 }
 

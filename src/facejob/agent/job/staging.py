@@ -71,6 +71,8 @@ def job_environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
     }
     if "/" in launch.python:
         env["PATH"] = f"{os.path.dirname(launch.python)}:{env.get('PATH', os.defpath)}"
+    if launch.caches_in_folder:
+        env = _roomy_places(folder) | env
     env |= {"PYTHONUNBUFFERED": "1", **spec.env, **launch.secrets}
     if paths := [
         *(str(folder.work / path) for path in spec.python_path),
@@ -83,6 +85,15 @@ def job_environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
         "FACEJOB_PARAMS": json.dumps(spec.params),
         "FACEJOB_SCRATCH": str(folder.scratch),
     }
+
+
+def _roomy_places(folder: HostFolder) -> dict[str, str]:
+    """Models that an image brings along stay where they are."""
+    folder.tmp.mkdir(parents=True, exist_ok=True)
+    cache, usual = folder.scratch / ".cache", Path(os.path.expanduser("~/.cache"))
+    moved = {"HF_HOME": "huggingface", "TORCH_HOME": "torch"}
+    places = {name: (usual if (usual / within).is_dir() else cache) / within for name, within in moved.items()}
+    return {name: str(path) for name, path in {**places, "XDG_CACHE_HOME": cache, "TMPDIR": folder.tmp}.items()}
 
 
 def installed_packages(python: str) -> dict[str, str]:

@@ -20,7 +20,7 @@ class SelfRelease:
         self._controls = controls
         self.can_park = controls is None or bool(controls.park)
 
-    def release(self, beat: Callable[[], None] = lambda: None) -> None:
+    def release(self, beat: Callable[[], object] = lambda: None) -> None:
         """On a host that must be deleted it never returns, since an accepted request may not take effect.
 
         `beat` tells the client that the host still bills.
@@ -70,7 +70,7 @@ class SelfRelease:
                     deadline = time.monotonic() + _RELAY_SECONDS
                     if piece[1].endswith(LAST_PIECE):
                         return Launch.decode("".join(pieces[n] for n in range(len(pieces)))[:-1])
-            time.sleep(2)
+            time.sleep(min(self._controls.linger / 12, 2) or 2)
         return None
 
     def _send(self, call: Call) -> Any:

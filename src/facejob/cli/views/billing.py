@@ -17,7 +17,8 @@ def mention_hosts(client: Client) -> None:
         offer = attempt.offer
         if lease.teardown == "parked":
             rate = f"its disk bills {usd(offer.parked_usd_per_day)} a day"
-            tell(f"run {run_id} is parked on {offer.provider}, and {rate}. Run `facejob recover {run_id}`.")
+            by = time.strftime(" before %Y-%m-%d %H:%M UTC", time.gmtime(offer.ends_at)) if offer.ends_at else ""
+            tell(f"run {run_id} is parked on {offer.provider}, and {rate}. Run `facejob recover {run_id}`{by}.")
         elif _is_unhealthy(attempt):
             rate = f"may be billing {usd(offer.usd_per_hour)} an hour"
             tell(f"run {run_id} has a host on {offer.provider} that {rate}. `facejob gc` checks.")

@@ -8,7 +8,7 @@ from typing import Any
 from urllib.parse import quote
 
 from facejob.base.settings import Settings
-from facejob.providers.gpus import family_of
+from facejob.providers.gpus import capability_of, family_of
 from facejob.providers.host_folder import CONTAINER_FOLDER
 from facejob.providers.protocol import (
     Host,
@@ -20,15 +20,17 @@ from facejob.providers.protocol import (
     host_name,
     lease_id_in,
 )
+from facejob.providers.rationing import Rations
 from facejob.providers.registry import required_key
 from facejob.providers.runpod import replies
 from facejob.records.hosts import Offer
 from facejob.records.launch import Call, ReleaseCalls
-from facejob.store.http import JsonApi, Rejected, read_reply
+from facejob.store.http import JsonApi, Rejected, read_reply, readable
 from facejob.store.protocol import NotFound
-from facejob.store.retry import TransientError
+from facejob.store.retry import ServiceError, TransientError
 
 _IMAGE_DISK_GB = 25
+_MOST_LAUNCH_VARIABLES = 45  # Of 50.
 _RUNNING_USD_PER_GB_MONTH, _STOPPED_USD_PER_GB_MONTH = 0.10, 0.20
 _STATES: dict[str, HostState] = {"RUNNING": "running", "EXITED": "held", "ERROR": "failed"}
 
@@ -40,10 +42,12 @@ class RunPodProvider(Provider):
         super().__init__(name, settings)
         self._url = settings.runpod_url.rstrip("/").removesuffix("/v2")
         self._api = JsonApi("RunPod", f"{self._url}/v2", required_key(name))
+        self._rations = Rations(settings.home, self._url + required_key(name))
 
     def offers(self, need: Need) -> list[Offer]:
         query = {"include": "AVAILABILITY", "product": "POD", "cloud": "SECURE", "minCudaVersion": need.cuda}
         disk_per_hour = (need.disk_gb + _IMAGE_DISK_GB) * _RUNNING_USD_PER_GB_MONTH / 730
+        catalog = self._api.ask(replies.Catalog, "GET", "/catalog/gpus", count=need.gpu.count, **query)
         return [
             Offer(
                 provider=self.name,
@@ -51,11 +55,12 @@ class RunPodProvider(Provider):
                 gpu=family_of(gpu.id),
                 gpu_count=need.gpu.count,
                 gpu_memory_gb=gpu.memory,
+                compute_capability=capability_of(gpu.id),
                 usd_per_hour=gpu.price.secure * need.gpu.count + disk_per_hour,
                 parked_usd_per_day=need.disk_gb * _STOPPED_USD_PER_GB_MONTH / 30,
                 boot_seconds=120,
             )
-            for gpu in self._api.ask(replies.Catalog, "GET", "/catalog/gpus", count=need.gpu.count, **query).gpus
+            for gpu in readable(replies.Gpu, catalog.gpus)
             if gpu.secure and gpu.price.secure and gpu.manufacturer == "NVIDIA" and gpu.availability != "NONE"
         ]
 
@@ -93,7 +98,7 @@ class RunPodProvider(Provider):
             "image": request.image,
             "entrypoint": request.command[:1],
             "cmd": request.command[1:],
-            "env": request.launch.to_env(),
+            "env": request.launch.to_env(_MOST_LAUNCH_VARIABLES),
             "cloud": "SECURE",
             "gpu": {"id": offer.id, "count": offer.gpu_count, "minCudaVersion": request.cuda},
             "disk": _IMAGE_DISK_GB,
@@ -125,6 +130,8 @@ class RunPodProvider(Provider):
         return [host for pod in self._pods() if (host := _host(pod))]
 
     def find(self, lease_id: str, host_id: str | None = None) -> Host | None:
+        if host := self._rations.listed(lease_id, self.hosts, lambda: max(self.pace, self._api.spacing)):
+            return host
         with suppress(NotFound):
             if (
                 host_id
@@ -135,18 +142,42 @@ class RunPodProvider(Provider):
         return super().find(lease_id)
 
     def park(self, host: Host) -> None:
-        self._api.call_once("POST", f"{_path(host.id)}/action", {"action": "stop"})
+        """A pod in ERROR can't be stopped. Started again, it saves its outputs or can be stopped."""
+        with self._rations.changing_hosts():
+            self._act(host, "start" if host.state == "failed" else "stop")
 
     def wake(self, host: Host, request: HostRequest) -> None:
-        self._api.call("PATCH", _path(host.id), {"env": request.launch.to_env()})
-        self._api.call("POST", f"{_path(host.id)}/action", {"action": "start"})
+        self._api.call("PATCH", _path(host.id), {"env": request.launch.to_env(_MOST_LAUNCH_VARIABLES)})
+        with self._rations.changing_hosts():
+            try:
+                self._api.call("POST", f"{_path(host.id)}/action", {"action": "start"})
+            except ServiceError as error:
+                self._start_without_gpu(host, error)
+
+    def _start_without_gpu(self, host: Host, refusal: ServiceError) -> None:
+        """A pod is tied to its machine, whose GPU may have been taken. Saving needs none."""
+        mutation = f"mutation {{ podResume(input: {{podId: {json.dumps(host.id)}, gpuCount: 0}}) {{ id }} }}"
+        with suppress(ServiceError):
+            if not self._api.ask(replies.GraphAnswer, "POST", f"{self._url}/graphql", {"query": mutation}).errors:
+                return
+        raise ServiceError(
+            f"{refusal} The pod's GPU may be taken. Start pod {host.id} with no GPU in RunPod's console within "
+            "the next few minutes, and it saves its outputs. Or try again later."
+        )
+
+    def _act(self, host: Host, action: str) -> None:
+        self._api.call_once("POST", f"{_path(host.id)}/action", {"action": action})
 
     def destroy(self, host: Host) -> None:
-        with suppress(NotFound):
+        with suppress(NotFound), self._rations.changing_hosts():
             try:
                 self._api.call_once("DELETE", _path(host.id))
             except (Rejected, TransientError):
-                self._api.call_once("POST", f"{_path(host.id)}/action", {"action": "terminate"})
+                self._act(host, "terminate")
+
+    def log_tail(self, host_id: str) -> str:
+        events = self._api.events(f"{_path(host_id)}/logs", self.pace / 2, tail=40)
+        return "\n".join(event.line for event in readable(replies.LogLine, events))
 
     def forget(self, lease_id: str) -> None:
         for entry in self._api.ask(replies.Registries, "GET", "/registries").registries:

@@ -1,6 +1,8 @@
 """The parts of RunPod's replies that we use."""
 
-from pydantic import ConfigDict
+from typing import Any
+
+from pydantic import ConfigDict, PositiveFloat
 from pydantic.alias_generators import to_camel
 
 from facejob.records.base import Model
@@ -11,12 +13,12 @@ class _Reply(Model):
 
 
 class Price(_Reply):
-    secure: float | None = None
+    secure: PositiveFloat | None = None
 
 
 class Gpu(_Reply):
     id: str
-    memory: float
+    memory: PositiveFloat
     price: Price
     secure: bool = True
     manufacturer: str = "NVIDIA"
@@ -24,7 +26,7 @@ class Gpu(_Reply):
 
 
 class Catalog(_Reply):
-    gpus: list[Gpu]
+    gpus: list[Any]
 
 
 class Created(_Reply):
@@ -36,6 +38,14 @@ class Pod(_Reply):
     id: str
     name: str | None = None
     status: str
+
+
+class LogLine(_Reply):
+    line: str
+
+
+class GraphAnswer(_Reply):
+    errors: list[Any] | None = None
 
 
 class Pagination(_Reply):

@@ -1,12 +1,13 @@
-"""Vast.ai's verified data centres, on demand."""
+"""Vast.ai's verified data centres."""
 
 import json
 import time
 from collections.abc import Iterator
 from contextlib import suppress
 
+import httpx
+
 from facejob.base.settings import Settings
-from facejob.providers.gpus import family_of
 from facejob.providers.host_folder import CONTAINER_FOLDER
 from facejob.providers.protocol import (
     LAST_PIECE,
@@ -19,15 +20,16 @@ from facejob.providers.protocol import (
     host_name,
     lease_id_in,
 )
+from facejob.providers.rationing import Rations
 from facejob.providers.registry import required_key
 from facejob.providers.vast import replies
+from facejob.providers.vast.offers import IMAGE_DISK_GB, find_offers
 from facejob.records.hosts import Offer
 from facejob.records.launch import Call, ReleaseCalls
 from facejob.store.http import JsonApi, Rejected, read_reply
 from facejob.store.protocol import NotFound
 from facejob.store.retry import ServiceError
 
-_IMAGE_GB, _IMAGE_DISK_GB = 3, 15
 _LABEL_PIECE = 980
 _ENV_LIMIT = 32768
 _WAKE_SECONDS = 600
@@ -40,39 +42,13 @@ class VastProvider(Provider):
         super().__init__(name, settings)
         self._url = f"{settings.vast_url.rstrip('/').removesuffix('/api')}/api"
         self._api = JsonApi("Vast.ai", self._url, required_key(name))
+        self._rations = Rations(settings.home, self._url + required_key(name))
 
     def offers(self, need: Need) -> list[Offer]:
-        disk = need.disk_gb + _IMAGE_DISK_GB
-        search = {
-            "type": "ondemand",
-            "limit": 1000,
-            "order": [["dph_total", "asc"], ["reliability2", "desc"]],
-            "allocated_storage": disk,
-            **{name: {"eq": True} for name in ("verified", "datacenter", "rentable")},
-            "cpu_arch": {"eq": "amd64"},
-            "num_gpus": {"in": [need.gpu.count]},
-            "cuda_max_good": {"gte": float(need.cuda)},
-            "disk_space": {"gte": disk},
-            "reliability2": {"gte": 0.98},
-            "inet_down": {"gte": 200},
-            "inet_up": {"gte": 100},
-            # Traffic is billed outside the hourly price, so it is kept small.
-            **{name: {"lte": 0.02} for name in ("inet_up_cost", "inet_down_cost")},
-        }
-        return [
-            Offer(
-                provider=self.name,
-                id=str(ask.id),
-                gpu=family_of(ask.gpu_name),
-                gpu_count=ask.num_gpus,
-                gpu_memory_gb=round(ask.gpu_ram / 1024),
-                usd_per_hour=ask.dph_total,
-                parked_usd_per_day=ask.storage_cost * disk / 30,
-                usd_per_gb_moved=max(ask.inet_up_cost, ask.inet_down_cost),
-                boot_seconds=90 + _IMAGE_GB * 8000 / max(ask.inet_down, 1),
-            )
-            for ask in self._api.ask(replies.Asks, "POST", "/v0/bundles/", search).offers
-        ]
+        return find_offers(self._api, self.name, need)
+
+    def wait_for_turn(self) -> None:
+        self._rations.wait_for_turn(self.pace)  # It takes one create in 4.5 s.
 
     def release_calls(self) -> ReleaseCalls:
         instance = f"{self._url}/v0/instances/HOST_ID/"
@@ -99,13 +75,15 @@ class VastProvider(Provider):
             "client_id": "me",
             "label": host_name(request.lease_id),
             "image": request.image,
-            "disk": (spec.disk_gb or 0) + _IMAGE_DISK_GB,
+            "disk": (spec.disk_gb or 0) + IMAGE_DISK_GB,
             "env": env,
             "runtype": "args",
             "onstart": request.command[0],
             "args": request.command[1:],
             "cancel_unavail": True,
         }
+        if request.offer.spot:
+            instance["price"] = request.offer.bid_usd_per_hour
         if login := request.login:
             instance["image_login"] = f"-u {login.user} -p {login.token} {login.server}"
         try:
@@ -140,6 +118,8 @@ class VastProvider(Provider):
         return [host for instance in self._instances() if (host := _host(instance))]
 
     def find(self, lease_id: str, host_id: str | None = None) -> Host | None:
+        if host := self._rations.listed(lease_id, self.hosts, lambda: self.pace):
+            return host
         host = _host(self._instance(host_id)) if host_id and host_id.isdigit() else None
         return host if host and host.lease_id == lease_id else super().find(lease_id)
 
@@ -160,21 +140,31 @@ class VastProvider(Provider):
                 while self._instance(host.id).label not in (name, None):
                     if time.monotonic() > deadline:
                         raise ServiceError("the instance did not start: its GPU may be taken. Try again later.")
-                    time.sleep(2)
+                    time.sleep(min(self.pace, 2))
         except BaseException:
             self._change(host, label=name)
             self.park(host)
             raise
 
     def _change(self, host: Host, **change: str) -> None:
-        reply = self._api.ask(replies.Outcome, "PUT", _path(host.id), change)
+        with self._rations.changing_hosts():
+            reply = self._api.ask(replies.Outcome, "PUT", _path(host.id), change)
         # A start that has to wait for the GPU is reported as a failure, and goes ahead later.
         if not reply.success and change.get("state") != "running":
             raise ServiceError(f"Vast.ai did not change instance {host.id}: {reply.msg}.")
 
     def destroy(self, host: Host) -> None:
-        with suppress(NotFound):
+        with suppress(NotFound), self._rations.changing_hosts():
             self._api.call_once("DELETE", _path(host.id))
+
+    def log_tail(self, host_id: str) -> str:
+        """It is put on another server a moment later, which gets no key."""
+        link = self._api.ask(replies.LogLink, "PUT", f"/v0/instances/request_logs/{int(host_id)}/", {"tail": "40"})
+        for _ in range(10):
+            time.sleep(self.pace / 10)
+            with suppress(httpx.HTTPError, httpx.InvalidURL):
+                return httpx.get(link.result_url, timeout=5).raise_for_status().text
+        return ""
 
     def billed(self, host_id: str, since: float) -> float | None:
         days = {"day": {"gte": int(since) - 86400, "lte": int(time.time()) + 86400}}
@@ -192,8 +182,13 @@ def _host(instance: replies.Instance) -> Host | None:
         return None
     actual, message = instance.actual_status, (instance.status_msg or "").strip()
     state: HostState = "running" if actual == "running" else "booting"
-    if instance.intended_status == "stopped" and actual != "running":
+    is_down = actual in ("offline", "unknown")
+    if instance.intended_status == "stopped" and actual != "running" and not is_down:
         state = "held"
-    elif actual in ("exited", "unknown", "offline") or (actual != "running" and "OCI runtime" in message):
+    elif instance.is_bid and actual in ("stopped", "exited") and "OCI runtime" not in message:
+        state, message = "held", f"(it was outbid) {message}"  # It starts again by itself once our bid leads.
+    elif is_down or actual == "exited" or (actual != "running" and "OCI runtime" in message):
         state = "failed"
-    return Host(str(instance.id), lease_id, state, f"Vast.ai says {actual or 'scheduling'} {message}"[:300].strip())
+    detail = f"Vast.ai says {actual or 'scheduling'} {message}"[:600].strip()
+    is_offline = actual == "offline" or (is_down and instance.intended_status == "stopped")
+    return Host(str(instance.id), lease_id, state, detail, is_offline=is_offline)

@@ -1,5 +1,9 @@
 """The parts of Vast.ai's replies that we use."""
 
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, NonNegativeFloat, PositiveFloat
+
 from facejob.records.base import Model
 
 
@@ -8,15 +12,22 @@ class Ask(Model):
     gpu_name: str
     num_gpus: int
     gpu_ram: float
-    dph_total: float
-    storage_cost: float
-    inet_up_cost: float
-    inet_down_cost: float
-    inet_down: float
+    dph_total: PositiveFloat
+    storage_cost: NonNegativeFloat
+    inet_up_cost: NonNegativeFloat
+    inet_down_cost: NonNegativeFloat
+    inet_down: float = 200
+    compute_cap: int | None = None
+    end_date: float | None = None
+    min_bid: PositiveFloat | None = None
 
 
 class Asks(Model):
-    offers: list[Ask]
+    offers: Annotated[list[Any], BeforeValidator(lambda rows: [rows] if isinstance(rows, dict) else rows)]
+
+
+class LogLink(Model):
+    result_url: str
 
 
 class Outcome(Model):
@@ -31,6 +42,7 @@ class Instance(Model):
     actual_status: str | None = None
     intended_status: str | None = None
     status_msg: str | None = None
+    is_bid: bool | None = None
 
 
 class OneInstance(Model):

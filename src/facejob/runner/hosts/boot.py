@@ -3,29 +3,33 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from facejob.base.errors import FacejobError, TeardownError
 from facejob.base.units import duration, usd
 from facejob.providers.host_folder import START
-from facejob.providers.protocol import HostRequest, NoCapacity
+from facejob.providers.protocol import Host, HostRequest, NoCapacity
 from facejob.records.hosts import Attempt, Offer
 from facejob.records.manifest import Manifest
 from facejob.records.progress import Heartbeat, Outcome, Result
 from facejob.records.spec import RunControl
 from facejob.runner.hosts.allowance import affordable
+from facejob.runner.hosts.failed_boot import keep_log, refusal
 from facejob.runner.hosts.guard import start_guard
 from facejob.runner.hosts.host_request import longest_timeout
 from facejob.runner.hosts.offers import MOST_BOOTS
 from facejob.runner.hosts.steps import Step, release_step
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, abandon, close_lease, destroy, settle
 from facejob.runner.runs.cost import note_heartbeat
+from facejob.runner.runs.receipt import failure_notes
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.state import RunState
 from facejob.store.layout import NAMES
+from facejob.store.logs import chunks_after
 from facejob.store.retry import ServiceError, TransientError
 
 CANCELLED = "cancelled on request"
+_POLLS_BETWEEN_LOGS = 4
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Boot:
     request_for: Callable[[Offer, float], HostRequest]
     """From an offer, and what has been spent."""
     wait: bool = True
+    _secrets: list[str] = field(default_factory=list)
 
     def try_a_host(self) -> bool:
         """True once there is a live agent, or the run is sealed as failed or cancelled."""
@@ -53,12 +58,15 @@ class Boot:
         start_guard(run)
         try:
             if request:
+                self._secrets = request.launch.secret_values()
                 _create(run, attempt, request)
             if not self.wait or self._wait_for_agent(attempt):
                 return True
         except FacejobError as error:
             failure = error
         attempt.failure = str(failure or CANCELLED)
+        if failure and run.traits.rents:
+            keep_log(run, attempt, self._secrets)
         if not _release(run, attempt):
             return True  # The job started after all.
         if not failure:
@@ -68,8 +76,11 @@ class Boot:
             if not run.lease.was_paid_for:
                 raise FacejobError(str(failure))
             return self._give_up()
-        run.client.reporter.note(f"{attempt.offer.provider} {attempt.offer.gpu}: {failure}")
-        run.primary.store.delete([run.primary.prefix + NAMES[kind] for kind in (RunControl, Heartbeat)])
+        for line in failure_notes(attempt):
+            run.client.reporter.note(line)
+        records = run.primary
+        left = [records.prefix + NAMES[kind] for kind in (RunControl, Heartbeat)]
+        records.store.delete([*left, *(chunk.key(records) for chunk in chunks_after(records, 0))])
         return False
 
     @property
@@ -113,15 +124,24 @@ class Boot:
         run, reporter, host_files = self.run, self.run.client.reporter, self.run.host_files
         assert run.provider
         limit = attempt.allowance.boot_limit if attempt.allowance else run.client.boot_limit
+        host: Host | None = None
+        read_log_at = time.monotonic() + _POLLS_BETWEEN_LOGS * run.provider.pace
         while True:
             try:
                 host = run.find_host()
                 heartbeat = host_files.read(Heartbeat) if host_files else run.heartbeat()
                 if heartbeat:
                     note_heartbeat(attempt, heartbeat)
-                if (heartbeat and heartbeat.accepted) or (not host and run.result()[0]):
+                    if heartbeat.refused:
+                        raise NoCapacity(f"the host could not start the job: {heartbeat.detail}")
+                    if heartbeat.accepted and attempt.allowance:  # Installing has no limit but the job's.
+                        limit = attempt.deadline - attempt.created_at
+                if (heartbeat and heartbeat.accepted and not heartbeat.proving_gpu) or (not host and run.result()[0]):
                     if run.traits.rents:
                         run.save(share=False)
+                    return True
+                if heartbeat and heartbeat.accepted and _is_cancelled(run):
+                    run.control(cancel=True)
                     return True
                 if not host_files and _is_cancelled(run):
                     return False
@@ -131,12 +151,23 @@ class Boot:
                 if not host or host.state not in ("booting", "running"):
                     if host_files and (run.heartbeat() or Heartbeat(started_at=0)).accepted:
                         return True
-                    said = (heartbeat and heartbeat.detail) or (host and host.detail) or "it was gone at once."
-                    raise NoCapacity(f"the host could not start the job: {said}")
-                reporter.state(run.id, RunState("starting", host.detail, host=host))
+                    raise NoCapacity(f"the host could not start the job: {self._last_words(attempt, host)}")
+                reporter.state(run.id, RunState("starting", heartbeat.detail if heartbeat else host.detail, host=host))
+                if run.traits.rents and host.state == "running" and not heartbeat and time.monotonic() > read_log_at:
+                    read_log_at = time.monotonic() + _POLLS_BETWEEN_LOGS * run.provider.pace
+                    keep_log(run, attempt, self._secrets)
+                    if said := refusal(attempt):
+                        raise NoCapacity(f"the host could not start the job: {said}")
             if run.traits.rents and time.time() - attempt.created_at > limit:
-                raise NoCapacity(f"the host did not start within {duration(limit)}.")
+                said = f" {host.detail}" if host and host.detail else ""
+                raise NoCapacity(f"the host did not start within {duration(limit)}.{said}")
             time.sleep(run.provider.pace if host_files else min(run.provider.pace, 2))
+
+    def _last_words(self, attempt: Attempt, host: Host | None) -> str:
+        if not host and self.run.traits.rents:
+            keep_log(self.run, attempt, self._secrets)
+        last_line = refusal(attempt) or "".join(attempt.log_tail[-1:])
+        return (host and host.detail) or last_line or "it was gone at once."
 
 
 def _is_cancelled(run: Run) -> bool:

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 
 from facejob.base.errors import FacejobError
 from facejob.base.units import usd
+from facejob.providers.protocol import NoAccount
 from facejob.providers.registry import DEFAULT_PROVIDER, configured, traits_of
 from facejob.runner.client import Client
 from facejob.runner.hosts.teardown import abandon, settle
 from facejob.runner.runs.lookup import open_run
+from facejob.runner.runs.run import Run
 
 
 @dataclass(frozen=True)
@@ -23,12 +25,13 @@ class Finding:
 
 def collect(client: Client) -> Iterator[Finding]:
     """Reconcile ledger, stores and providers."""
-    hosts = {entry.spec.run_id: entry.spec.provider for entry in client.ledger.open_entries()}
+    hosts = {entry.spec.run_id: Run.from_ledger(client, entry).provider_name for entry in client.ledger.open_entries()}
     for name in DEFAULT_PROVIDER, *configured():
         try:
             hosts = {host.lease_id: name for host in client.provider(name).hosts()} | hosts
         except FacejobError as error:
-            yield Finding("", name, "billing", f"its hosts can't be listed: {error}")
+            if not isinstance(error, NoAccount) or name in hosts.values():
+                yield Finding("", name, "billing", f"its hosts can't be listed: {error}")
     for run_id, provider in hosts.items():
         try:
             yield _reconcile(client, run_id, provider)

@@ -30,6 +30,7 @@ _MOST_NAMED_RUNS = 8
 _LINGERING_POLLS = 12
 _SHARED_SETTINGS = (
     "AWS_EC2_METADATA_DISABLED",
+    "FACEJOB_HUB_TIMEOUT",
     "HF_ENDPOINT",
     "HF_HUB_DISABLE_TELEMETRY",
     "HF_HUB_DISABLE_XET",
@@ -74,6 +75,7 @@ class HostRequestBuilder:
             python=runtime.python,
             controls=self.provider.release_calls(),
             recovering=self.recovering,
+            caches_in_folder=self.provider.traits.has_small_system_disk,
         )
         if not self.recovering:
             if missing := [name for name in spec.secrets if name not in launch.secrets]:
@@ -174,6 +176,7 @@ class HostRequestBuilder:
 def longest_timeout(request: HostRequest, boot_limit: float) -> float | None:
     """How far `runs extend` can go before the credentials or the provider's timer cut the saving short."""
     expiries = [access.credentials.expires_at for access in request.launch.stores if access.credentials]
+    expiries.append(request.offer.ends_at)
     limits = [*(expiry - time.time() for expiry in expiries if expiry), *filter(None, [request.lifetime])]
     return min(limits) - boot_limit - request.launch.spec.reserved_seconds if limits else None
 

@@ -18,6 +18,8 @@ MOST_BOOTS = 3
 MOST_OFFERS = 8
 WORKING_DISK_GB = 20
 _IMAGE_GB = 3
+_TIME_TO_RECOVER = 86400
+"""An offer must outlast the run by this, since a host that has reached its end can't be started again."""
 
 
 def disk_for(spec: Spec, inherited_bytes: int = 0) -> int:
@@ -29,7 +31,10 @@ def disk_for(spec: Spec, inherited_bytes: int = 0) -> int:
 
 
 def need_of(spec: Spec) -> Need:
-    return Need(GpuRequest.parse(spec.gpu or "cheap"), disk_for(spec), spec.environment.cuda)
+    gpu, environment = GpuRequest.parse(spec.gpu or "cheap"), spec.environment
+    capabilities = gpu.capabilities(environment.cuda, environment.constraints)
+    seconds = (spec.timeout or 0) + spec.reserved_seconds + _TIME_TO_RECOVER
+    return Need(gpu, disk_for(spec), environment.cuda, capabilities, seconds)
 
 
 def live_offers(
@@ -44,7 +49,7 @@ def live_offers(
             return str(error)
 
     answers = list(in_order(ask, providers, 4))
-    offers = [offer for answer in answers if isinstance(answer, list) for offer in answer if need.gpu.fits(offer)]
+    offers = [offer for answer in answers if isinstance(answer, list) for offer in answer if need.is_met_by(offer)]
     return offers, [answer for answer in answers if isinstance(answer, str)]
 
 

@@ -28,7 +28,7 @@ def wake(run: Run, destination: str | None) -> None:
     with client.ledger.working_on(run.lease.lease_id):
         run.reload()
         host = run.find_host()
-        if not host or host.state in ("running", "booting"):
+        if not host or host.state not in ("held", "stopped", "failed"):
             if host and destination and run.traits.rents:
                 raise HeldError(f"the host of run {run.id} still runs, and can't be given another store now.")
             return

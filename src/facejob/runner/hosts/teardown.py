@@ -10,6 +10,7 @@ from facejob.providers.protocol import Host
 from facejob.records.hosts import Lease
 from facejob.records.progress import Heartbeat
 from facejob.records.spec import RunControl
+from facejob.runner.hosts.failed_boot import keep_log, refusal
 from facejob.runner.hosts.letters import drop_letters
 from facejob.runner.hosts.staging_store import copy_from_staging
 from facejob.runner.hosts.steps import Step, next_step
@@ -88,9 +89,12 @@ def _gone(seen: Snapshot, lease: Lease) -> Snapshot:
 def _abandon(run: Run, seen: Snapshot) -> Snapshot:
     lease = status_of(seen).lease
     assert seen.host and lease.attempt
+    if seen.traits.rents:
+        keep_log(run, lease.attempt, [])
     if not abandon(run, seen.host):
         return _park(run, seen) if seen.is_past_deadline and seen.traits.can_park and seen.host.bills else seen
-    lease.attempt.failure = seen.host.detail or "it did not start in time"
+    said = seen.heartbeat.detail if seen.heartbeat and seen.heartbeat.refused else refusal(lease.attempt)
+    lease.attempt.failure = said or seen.host.detail or "it did not start in time"
     return _gone(seen, lease)
 
 

@@ -77,7 +77,7 @@ def browse(client: Client, gpu: str, on: str | None) -> list[Offer]:
     """Cheapest first. With no account, the list prices."""
     if on and on not in renting_providers():
         raise FacejobError(f"{on} rents no GPUs. {nearest(on, renting_providers())}")
-    need = Need(GpuRequest.parse(gpu), WORKING_DISK_GB, client.settings.cuda or "12.0")
+    need = Need(GpuRequest.parse(gpu), WORKING_DISK_GB, client.settings.cuda or "12.0", is_browsing=True)
     if not (providers := [on] if on else configured()):
         client.reporter.note("no provider is set up, so these are list prices. Run `facejob setup`.")
         return list_prices(need.gpu)

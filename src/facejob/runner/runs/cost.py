@@ -32,7 +32,7 @@ def note_sighting(lease: Lease, seen: Snapshot) -> None:
     if host and host.bills:
         if attempt.is_parked:  # A provider may start it again by itself.
             attempt.woken_at = seen.at
-        attempt.seen_billing_at = seen.at
+        attempt.seen_billing_at = host.listed_at or seen.at
         attempt.lingers = bool(seen.result or (seen.heartbeat and seen.heartbeat.status == "held"))
     elif host and not attempt.is_parked:
         attempt.mark_parked(_bill_stopped_at(attempt, seen))

@@ -9,7 +9,7 @@ from facejob.base.errors import FacejobError
 from facejob.base.text import some
 from facejob.metrics.files import METRICS_FILE
 from facejob.metrics.gates import Gate
-from facejob.records.hosts import Publications
+from facejob.records.hosts import Attempt, Publications
 from facejob.records.receipt import Cost, CostLine, Receipt, RestorePoint, Verdict
 from facejob.records.spec import Spec
 from facejob.runner.client import within
@@ -34,6 +34,10 @@ def judge(spec: Spec, state: RunState, metrics: Mapping[str, Any], gates: Sequen
 def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> Receipt:
     spec, result, attempt = run.spec, state.result, state.lease.attempt
     notes = [*(result.notes if result else ()), *filter(None, [state.trouble])]
+    for failed in state.lease.attempts:
+        notes += failure_notes(failed) if failed.failure and failed.host_id and run.traits.rents else []
+    if attempt and attempt.offer.ends_at and state.teardown == "parked":
+        notes.append(f"Recover it before {_timestamp(attempt.offer.ends_at)}, when its offer ends for good.")
     if state.to_do:
         notes.append(f"Left to do: {state.to_do}. Run `facejob runs wait {run.id}` or `facejob gc`.")
     files, published, point, labels = [], None, None, first_labels(spec)
@@ -102,6 +106,11 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
         sweep_id=spec.sweep,
         published=published.commits if published else [],
     )
+
+
+def failure_notes(attempt: Attempt) -> list[str]:
+    offer = attempt.offer
+    return [f"{offer.provider} {offer.gpu}: {attempt.failure}", *(f"its log: {line}" for line in attempt.log_tail)]
 
 
 def current_receipt(run: Run) -> Receipt:

@@ -67,7 +67,8 @@ class Snapshot:
             return False
         limit = min(self.boot_limit, self.allowance.boot_limit) if self.allowance else self.boot_limit
         late = self.at - attempt.created_at > limit and not (self.heartbeat and self.heartbeat.accepted)
-        return self.host.state == "failed" or (self.traits.rents and late) or self.is_past_deadline
+        refused = self.traits.rents and bool(self.heartbeat and self.heartbeat.refused)
+        return refused or self.host.state == "failed" or (self.traits.rents and late) or self.is_past_deadline
 
     @property
     def is_past_deadline(self) -> bool:

@@ -1,11 +1,14 @@
 """Calling the Hugging Face Hub, and telling its transient errors from its permanent ones."""
 
+import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 
-from huggingface_hub import HfApi, get_token
+from huggingface_hub import HfApi, get_token, set_client_factory
 from huggingface_hub.utils import disable_progress_bars, httpx, logging  # type: ignore[attr-defined]
+from huggingface_hub.utils._http import default_client_factory
 
 from facejob.base.secrets import find_secret
 from facejob.records.launch import Credentials
@@ -13,9 +16,28 @@ from facejob.store.protocol import NotFound
 from facejob.store.registry import HOST_HF_TOKEN
 from facejob.store.retry import ServiceError, TransientError
 
+_SILENT_SECONDS = 60
+
+
+class Forbidden(ServiceError):
+    """The token is good, but not for this."""
+
+
+@cache
+def _set_timeouts() -> None:
+    """The Hub's own client waits for ever. Calls that pass their own timeout keep it."""
+
+    def client() -> httpx.Client:
+        made = default_client_factory()
+        made.timeout = httpx.Timeout(float(os.environ.get("FACEJOB_HUB_TIMEOUT") or _SILENT_SECONDS))
+        return made
+
+    set_client_factory(client)
+
 
 def hub_api(token: str | None = None) -> HfApi:
     """Without a token, the user's own: HF_TOKEN or `hf auth login`."""
+    _set_timeouts()
     disable_progress_bars()
     logging.set_verbosity_error()
     return HfApi(token=token, library_name="facejob")
@@ -38,7 +60,7 @@ def translating(what: str) -> Iterator[None]:
             wait = re.search(r"(?:^|;t=)(\d+)", limits.get("Retry-After") or limits.get("RateLimit", ""))
             raise TransientError(message, int(wait[1]) if wait else 0) from None
         advice = " Check that the token has this right." if status in (401, 403) else ""
-        raise ServiceError(message + advice) from None
+        raise (Forbidden if status == 403 else ServiceError)(message + advice) from None
 
 
 def hub_credentials(*, trusted: bool) -> Credentials | None:

@@ -146,7 +146,7 @@ def _from_r2(
         "parentAccessKeyId": parent.key_id,
         "permission": "object-read-write" if writes else "object-read-only",
         "ttlSeconds": lifetime,
-        "prefixes": [store.address.prefix + prefix for prefix in (writes, *reads) if prefix is not None],
+        "prefixes": [store.address.prefix + name.partition("*")[0] for name in (writes, *reads) if name is not None],
     }
     api = JsonApi("Cloudflare", settings.cloudflare_url, token)
     granted = api.call("POST", f"/client/v4/accounts/{account}/r2/temp-access-credentials", request)["result"]

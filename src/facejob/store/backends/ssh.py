@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import subprocess
+import sys
 import tempfile
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -24,17 +25,25 @@ _READ = f'[ -f "$1" ] || exit {_MISSING}; dd if="$1" bs=1M iflag=skip_bytes,coun
 _LIST = """[ ! -d "$1" ] || find "$1" -ignore_readdir_race -type f ! -name '.partial-*' -printf '%s %P\\0'"""
 
 
+def _sharing_options() -> list[str]:
+    """A socket's path may have 103 bytes on macOS, where TMPDIR alone takes half. Windows' ssh can't share."""
+    if sys.platform == "win32":
+        return []
+    sockets = Path(f"/tmp/facejob-ssh-{os.getuid()}")
+    with suppress(OSError):
+        sockets.mkdir(0o700, exist_ok=True)
+        if sockets.lstat().st_uid == os.getuid():
+            return ["ControlMaster=auto", f"ControlPath={sockets}/%C", "ControlPersist=5"]
+    return []
+
+
 class SshHost:
     def __init__(self, url: str) -> None:
         self.url = f"ssh://{urlsplit(url).netloc}"
         found = re.fullmatch(r"ssh://((?:\w[\w.-]*@)?\w[\w.-]*)(?::([0-9]+))?", self.url)
         if not found:
             raise FacejobError("write an SSH host as ssh://USER@HOST[:PORT], with no password.")
-        sockets = Path(tempfile.gettempdir(), f"facejob-ssh-{os.getuid()}")
-        sockets.mkdir(0o700, exist_ok=True)
-        options = ["BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10"]
-        if sockets.stat().st_uid == os.getuid():
-            options += ["ControlMaster=auto", f"ControlPath={sockets}/%C", "ControlPersist=5"]
+        options = ["BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10", *_sharing_options()]
         port = ["-p", found[2]] if found[2] else []
         self._command = ["ssh", *(f"-o{option}" for option in options), *port, "--", found[1]]
 
