@@ -1,15 +1,17 @@
 """Hugging Face Jobs. A job's bill and its disk both end when it exits."""
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
+from urllib.parse import urlsplit
 
 from huggingface_hub import JobInfo
 
 from facejob.base.errors import FacejobError
 from facejob.base.settings import Settings
 from facejob.providers.gpus import capability_of, family_of
+from facejob.providers.lease_ssh import ssh_command
 from facejob.providers.protocol import Host, HostRequest, Need, NoAccount, NoCapacity, Provider, host_name, lease_id_in
 from facejob.providers.registry import required_key
 from facejob.records.hosts import Offer
@@ -75,6 +77,7 @@ class HfJobsProvider(Provider):
                 timeout=int(request.lifetime or 0),  # The default of 30 minutes would cut the saving short.
                 scheduling_timeout=int(request.launch.allowance.boot_limit) if request.launch.allowance else None,
                 name=host_name(request.lease_id),
+                ssh=True,
             ).id
 
     def hosts(self) -> list[Host]:
@@ -88,6 +91,13 @@ class HfJobsProvider(Provider):
                 if host and host.lease_id == lease_id:
                     return host
         return super().find(lease_id)
+
+    def exec_command(self, host: Host, command: Sequence[str], *, terminal: bool) -> list[str]:
+        """Through the Hub's own gateway, which takes the SSH keys in the user's settings there."""
+        url = urlsplit(self._call(lambda: self._api.inspect_job(job_id=host.id)).status.ssh_url or "")
+        if not url.hostname:
+            raise FacejobError(f"Hugging Face gives job {host.id} no SSH address, so there is no way in.")
+        return ssh_command(f"{url.username}@{url.hostname}", url.port, command, terminal=terminal)
 
     def wake(self, host: Host, request: HostRequest) -> None:
         raise FacejobError("a Hugging Face job can't be woken. It tries its stores until its time is up.")

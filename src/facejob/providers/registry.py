@@ -29,7 +29,7 @@ class ProviderKind:
     """What follows `NAME://`, if it is named with an address."""
 
 
-_RENTED = Traits(rents=True, private_images="needs login")
+_RENTED = Traits(rents=True, has_shell=True, private_images="needs login")
 _OWN_ENGINE = Traits(runs_in="built image", leaves_only_records=True, limits_memory=True, has_shell=True)
 PROVIDERS = Registry(
     "facejob.providers",
@@ -56,6 +56,7 @@ PROVIDERS = Registry(
             Traits(
                 rents=True,
                 can_park=False,
+                has_shell=True,
                 has_timer=True,
                 private_images="never",
                 own_registries=("hf.co", "huggingface.co"),

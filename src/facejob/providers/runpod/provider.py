@@ -1,13 +1,15 @@
 """RunPod's Secure Cloud, through REST v2."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import quote
 
+from facejob.base.errors import FacejobError
 from facejob.base.settings import Settings
+from facejob.providers import lease_ssh
 from facejob.providers.gpus import capability_of, family_of
 from facejob.providers.host_folder import CONTAINER_FOLDER
 from facejob.providers.protocol import (
@@ -105,6 +107,8 @@ class RunPodProvider(Provider):
             # The container's own disk is wiped by a stop.
             "mounts": {"persistent": {"size": max(10, spec.disk_gb or 0), "path": CONTAINER_FOLDER}},
         }
+        pod["env"] |= lease_ssh.host_variables(self.settings.home, request.lease_id)
+        pod["ports"] = [f"{lease_ssh.PORT}/tcp"]
         if login := request.login:
             self.forget(request.lease_id)
             entry = {"name": host_name(request.lease_id), "username": login.user, "password": login.token}
@@ -140,6 +144,12 @@ class RunPodProvider(Provider):
             ):
                 return host
         return super().find(lease_id)
+
+    def exec_command(self, host: Host, command: Sequence[str], *, terminal: bool) -> list[str]:
+        ssh = self._api.ask(replies.PodAccess, "GET", _path(host.id)).ssh
+        if not ssh or not (way := ssh.direct):
+            raise FacejobError(f"RunPod has given pod {host.id} no public port for SSH, so there is no way in.")
+        return lease_ssh.command_for(self.settings.home, host.lease_id, way.host, way.port, command, terminal=terminal)
 
     def park(self, host: Host) -> None:
         """A pod in ERROR can't be stopped. Started again, it saves its outputs or can be stopped."""

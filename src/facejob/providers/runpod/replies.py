@@ -34,6 +34,19 @@ class Created(_Reply):
     cost: float | None = None
 
 
+class SshEndpoint(_Reply):
+    host: str
+    port: int
+
+
+class Ssh(_Reply):
+    direct: SshEndpoint | None = None
+
+
+class PodAccess(_Reply):
+    ssh: Ssh | None = None
+
+
 class Pod(_Reply):
     id: str
     name: str | None = None

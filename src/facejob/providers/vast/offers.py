@@ -46,6 +46,7 @@ def _search(api: JsonApi, need: Need, kind: str) -> list[replies.Ask]:
         "order": [["dph_total", "asc"], ["reliability2", "desc"]],
         "allocated_storage": disk,
         **{name: {"eq": True} for name in ("verified", "datacenter", "rentable")},
+        "direct_port_count": {"gte": 1},
         "cpu_arch": {"eq": "amd64"},
         "num_gpus": {"in": [need.gpu.count]},
         "gpu_ram": {"gte": int(need.gpu.least_memory_gb * 1024)},

@@ -2,12 +2,14 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
 import httpx
 
+from facejob.base.errors import FacejobError
 from facejob.base.settings import Settings
+from facejob.providers import lease_ssh
 from facejob.providers.host_folder import CONTAINER_FOLDER
 from facejob.providers.protocol import (
     LAST_PIECE,
@@ -69,6 +71,8 @@ class VastProvider(Provider):
 
     def create(self, request: HostRequest) -> str:
         spec, env = request.launch.spec, request.launch.to_env()
+        env |= lease_ssh.host_variables(self.settings.home, request.lease_id)
+        env[f"-p {lease_ssh.PORT}:{lease_ssh.PORT}"] = "1"
         if len(json.dumps(env)) > _ENV_LIMIT:
             raise ServiceError("the run's parameters and secrets are more than Vast.ai can pass to a host.")
         instance = {
@@ -122,6 +126,14 @@ class VastProvider(Provider):
             return host
         host = _host(self._instance(host_id)) if host_id and host_id.isdigit() else None
         return host if host and host.lease_id == lease_id else super().find(lease_id)
+
+    def exec_command(self, host: Host, command: Sequence[str], *, terminal: bool) -> list[str]:
+        access = self._api.ask(replies.OneInstanceAccess, "GET", _path(host.id)).instances or replies.InstanceAccess()
+        mapped = access.ports.get(f"{lease_ssh.PORT}/tcp") if isinstance(access.ports, dict) else None
+        address, port = (access.public_ipaddr or "").strip(), str(mapped[0].get("HostPort")) if mapped else ""
+        if not address or not port.isdigit():
+            raise FacejobError(f"Vast.ai has given instance {host.id} no public port for SSH, so there is no way in.")
+        return lease_ssh.command_for(self.settings.home, host.lease_id, address, int(port), command, terminal=terminal)
 
     def park(self, host: Host) -> None:
         self._change(host, state="stopped")

@@ -45,6 +45,16 @@ class Instance(Model):
     is_bid: bool | None = None
 
 
+class InstanceAccess(Model):
+    public_ipaddr: str | None = None
+    ports: dict[str, list[dict[str, str | int]] | None] | list[int] | None = None
+    """By `22/tcp`, as Docker has them."""
+
+
+class OneInstanceAccess(Model):
+    instances: InstanceAccess | None = None
+
+
 class OneInstance(Model):
     instances: Instance | None = None
 
