@@ -26,6 +26,7 @@ from facejob.agent.outputs.watcher import Watcher
 from facejob.agent.outside.files import Outside
 from facejob.agent.status.heartbeat import HeartbeatSender
 from facejob.agent.status.notices import Notifier
+from facejob.agent.status.renewal import Renewal
 from facejob.agent.status.self_release import SelfRelease
 from facejob.agent.supervisor import Start, Supervisor, remember_ending
 from facejob.agent.upload.saving import Saving
@@ -62,6 +63,7 @@ class Agent:
         self._bill = Bill(self._folder, controls, allowance) if controls and allowance else None
         if self._bill and self._host.can_park:
             supervised("keeping the watchdog", self._bill.keep_watchdog, self._log.report, threading.Event())
+        self._renewal = Renewal(self._launch, self._folder)
         self._limits = Limits(self._launch, self._bill)
         self._heard_at: Records | None = None
         """Where the client looks for heartbeats."""
@@ -69,7 +71,7 @@ class Agent:
         self._notifier = Notifier(self._launch, lambda: self._heartbeats.heartbeat, self._log.say)
         self._in_container, self._outside = in_container, Outside(self._folder, self._spec, in_container=in_container)
         self._job_over = threading.Event()
-        self._complained_at = -math.inf
+        self._complained_at, self._is_renewing = -math.inf, False
 
     def live(self) -> int:
         for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
@@ -129,6 +131,10 @@ class Agent:
         records.store.retry_budget.reset(retry_seconds, deadline)
         records.store.retry_budget.on_failure = self._complain
         records.store.probe(records.prefix)
+        if access is self._launch.stores[0] and not self._is_renewing:
+            self._is_renewing, over = True, self._heartbeats.stopped
+            follow = partial(self._renewal.follow, records.store, over)
+            supervised("renewing credentials", follow, self._log.report, over)
         return records
 
     def _complain(self, failure: TransientError) -> None:

@@ -54,6 +54,8 @@ class Attempt(Model):
     billed_usd: float | None = None
     """The provider's own figure."""
     allowance: Allowance | None = None
+    renew_at: float | None = None
+    """When its credentials are next to be renewed, if they don't outlast it."""
     has_watchdog: bool = False
     """Its agent was heard, so the host enforces its own deadline."""
     lingers: bool = False

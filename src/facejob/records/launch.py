@@ -43,6 +43,11 @@ class Channel(Model):
     """None means: the launch's first store."""
 
 
+def expiry_of(stores: list[Access]) -> float | None:
+    """When the first of their credentials ends."""
+    return min(filter(None, (access.credentials.expires_at for access in stores if access.credentials)), default=None)
+
+
 class Call(Model):
     """An HTTP request in which HOST_ID stands for the host's id."""
 
@@ -119,6 +124,10 @@ class Launch(Record):
         keys = [a.credentials for a in (*self.stores, *self.input_access.values()) if a.credentials]
         hook = [self.hook.url] if self.hook else []
         return [*self.secrets.values(), *hook, *(value for k in keys for value in (k.secret, k.token) if value)]
+
+    @property
+    def credentials_expire_at(self) -> float | None:
+        return expiry_of(self.stores)
 
     def encode(self) -> str:
         return zlib.compress(self.to_bytes()).hex()

@@ -1,5 +1,6 @@
 """Checking each part of the set-up for real."""
 
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +15,7 @@ from facejob.store.layout import run_prefix
 from facejob.store.registry import open_store
 
 _ANSWER_SECONDS = 3
+_TRIED_SECONDS = 2 * 3600
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,12 @@ def check_provider(client: Client, name: str) -> str:
 def _check_host_credentials(client: Client) -> str:
     store, prefix = client.store(), run_prefix(new_run_id())
     with store.retry_budget.only(_ANSWER_SECONDS):
-        credentials = store.host_credentials(client.settings, writes=prefix, reads=[], seconds=2 * 3600)
+        credentials = store.host_credentials(client.settings, writes=prefix, reads=[], seconds=_TRIED_SECONDS)
     open_store(store.portable_url(), credentials).probe(prefix)
-    return "short-lived, and confined to one run" if credentials.expires_at else "the key that you named for hosts"
+    if not credentials.expires_at:
+        return "the key that you named for hosts"
+    renewed = credentials.expires_at < time.time() + _TRIED_SECONDS - 60
+    return "short-lived, and confined to one run" + "; this machine renews them during a long run" * renewed
 
 
 def _check_registry(client: Client) -> str:

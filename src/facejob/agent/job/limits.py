@@ -8,7 +8,7 @@ from facejob.agent.job.bill import Bill
 from facejob.base.units import duration, usd
 from facejob.records.launch import Launch
 from facejob.records.progress import Outcome
-from facejob.records.spec import RunControl
+from facejob.records.spec import SAVE_SECONDS, RunControl
 
 _PARKING_SECONDS = 20
 
@@ -27,7 +27,7 @@ class Limits:
         self._launch, self.bill, self._timeout = launch, bill, launch.spec.timeout or math.inf
         self._cancelled = self.host_is_closing = False
         self.job_started_at = self._job_began = math.inf
-        self.bytes_waiting = 0
+        self.bytes_waiting, self._first_expiry = 0, launch.credentials_expire_at or 0
 
     def start_job(self, started_at: float) -> None:
         self.job_started_at, self._job_began = started_at, time.monotonic() - max(0, time.time() - started_at)
@@ -49,10 +49,19 @@ class Limits:
             return Stop("failed", "the host was shut down while the job ran", interrupted=True)
         if bill and bill.is_past_capped_stop(self.bytes_waiting):
             return Stop("timed_out", f"stopped in time to stay under {usd(self._launch.spec.max_cost or 0)}")
+        if bill and bill.now() >= self._last_moment_to_save:
+            return Stop("timed_out", "stopped in time to save, since its store credentials were not renewed")
         # A slow start eats into the timeout once it has used up the time quoted for it.
         if time.monotonic() >= self._job_began + self._timeout or (bill and bill.is_past_quoted_stop()):
             return Stop("timed_out", f"the timeout of {duration(self._timeout)} was reached")
         return None
+
+    @property
+    def _last_moment_to_save(self) -> float:
+        expiry, allowance = self._launch.credentials_expire_at, self._launch.allowance
+        if not (expiry and allowance):
+            return math.inf
+        return expiry - min(self._launch.spec.grace + SAVE_SECONDS, (self._first_expiry - allowance.started_at) / 4)
 
     def saving_deadline(self) -> float:
         """By this host's clock. It leaves the agent time to park the host itself, before the watchdog does."""

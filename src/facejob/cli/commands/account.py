@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Exit, Option
 
 from facejob.base import errors
-from facejob.cli.commands.options import Json, Store, client_for
+from facejob.cli.commands.options import Json, Store, Yes, client_for
 
 SecretName = Annotated[str, Argument(metavar="NAME")]
 
@@ -59,13 +59,28 @@ def gc(store: Store = None, as_json: Json = False) -> None:
     raise Exit(errors.Exit.MAY_BE_BILLING if any(f.outcome == "billing" for f in findings) else 0)
 
 
-def doctor(store: Store = None, as_json: Json = False) -> None:
+def doctor(
+    live: Annotated[
+        str | None, Option(metavar="PROVIDER", help="Rent a host for a few cents, and prove each step on it.")
+    ] = None,
+    gpu: Annotated[str, Option(metavar="TYPE", help="The GPU that --live rents.")] = "cheap",
+    store: Store = None,
+    yes: Yes = False,
+    as_json: Json = False,
+) -> None:
     """Check the store, the providers and Docker for real."""
     from facejob.cli.views.output import emit_json, print_table
     from facejob.runner.doctor import checks
 
     with client_for(store, as_json) as client:
-        done = list(checks(client))
+        if live:
+            from facejob.cli.commands.run import confirming
+            from facejob.runner.live_check import live_checks
+
+            done = live_checks(client, live, gpu, confirming(client, yes))
+            client.reporter.close()
+        else:
+            done = list(checks(client))
         if as_json:
             emit_json(done)
         else:

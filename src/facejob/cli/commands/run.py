@@ -111,7 +111,7 @@ def _with_request_flags(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-def _confirming(client: "Client", yes: bool) -> Callable[["Plan"], bool]:
+def confirming(client: "Client", yes: bool) -> Callable[["Plan"], bool]:
     def confirm(plan: "Plan") -> bool:
         from facejob.cli.views.output import ask, print_fields
         from facejob.cli.views.plan import quote_fields
@@ -150,7 +150,7 @@ def run(
         from facejob.runner.drive.start import run_job
 
         try:
-            receipt = run_job(client, request, _confirming(client, yes), detach=detach)
+            receipt = run_job(client, request, confirming(client, yes), detach=detach)
         except KeyboardInterrupt:
             if client.reporter.cancelled.is_set():
                 where = f" --store {shlex.quote(request.store)}" if request.store else ""
@@ -199,7 +199,7 @@ def sweep(
             plan.runs, plan.total_limit = len(plan.variants), request.max_cost
             print_plan(client, plan, as_json=as_json)
             return
-        confirm = _confirming(client, yes)
+        confirm = confirming(client, yes)
         outcome = run_sweep(client, request, space, confirm, max_parallel=max_parallel, name=name, detach=detach)
         client.reporter.close()
         print_sweep(outcome, sort, csv, as_json=as_json)

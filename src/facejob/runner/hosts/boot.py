@@ -16,8 +16,9 @@ from facejob.records.spec import RunControl
 from facejob.runner.hosts.allowance import affordable
 from facejob.runner.hosts.failed_boot import keep_log, refusal
 from facejob.runner.hosts.guard import start_guard
-from facejob.runner.hosts.host_request import longest_timeout
+from facejob.runner.hosts.host_request import longest_timeout, renewal_time
 from facejob.runner.hosts.offers import MOST_BOOTS
+from facejob.runner.hosts.renewal import is_due, renew
 from facejob.runner.hosts.steps import Step, release_step
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, abandon, close_lease, destroy, settle
 from facejob.runner.runs.cost import note_heartbeat
@@ -105,6 +106,7 @@ class Boot:
         attempt = Attempt(offer=offer, created_at=time.time(), allowance=request.launch.allowance)
         if attempt.allowance:
             attempt.allowance.started_at = attempt.created_at
+            attempt.renew_at = renewal_time(request.launch.stores, attempt.deadline)
         run.lease.attempts.append(attempt)
         run.lease.longest_timeout = longest_timeout(request, run.client.boot_limit)
         run.save(share=run.traits.rents)
@@ -152,6 +154,8 @@ class Boot:
                     if host_files and (run.heartbeat() or Heartbeat(started_at=0)).accepted:
                         return True
                     raise NoCapacity(f"the host could not start the job: {self._last_words(attempt, host)}")
+                if is_due(run.lease):
+                    renew(run)
                 reporter.state(run.id, RunState("starting", heartbeat.detail if heartbeat else host.detail, host=host))
                 if run.traits.rents and host.state == "running" and not heartbeat and time.monotonic() > read_log_at:
                     read_log_at = time.monotonic() + _POLLS_BETWEEN_LOGS * run.provider.pace

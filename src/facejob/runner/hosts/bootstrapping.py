@@ -2,9 +2,13 @@
 
 import ast
 import base64
+import re
 import zlib
 from functools import cache
 from importlib.resources import files
+
+from facejob.base.errors import FacejobError
+from facejob.store.retry import RetryBudget, ServiceError, TransientError
 
 _LOADER = (
     "import base64,sys,zlib;"
@@ -31,3 +35,26 @@ def _bare(path: str) -> str:
         if isinstance(node, ast.arg):
             node.annotation = None
     return ast.unparse(tree)
+
+
+def check_link(url: str, headers: dict[str, str]) -> None:
+    """A store may take our requests, and still refuse a link that we signed."""
+    import httpx
+
+    def fetch() -> None:
+        try:
+            reply = httpx.get(url, headers=headers | {"Range": "bytes=0-0"}, follow_redirects=True, timeout=30)
+        except httpx.HTTPError as error:
+            raise TransientError(type(error).__name__) from None
+        if not reply.is_success:
+            code = re.search(r"<Code>(\w+)</Code>", reply.text)
+            kind = TransientError if reply.is_server_error or reply.status_code == 429 else ServiceError
+            raise kind(f"{reply.status_code} {code[1] if code else reply.reason_phrase}")
+
+    try:
+        RetryBudget(10).call(fetch)
+    except ServiceError as error:
+        raise FacejobError(
+            f"a host could not fetch its agent from {url.partition('?')[0]} ({error}), so none was rented. "
+            "Check the store's region and endpoint, and that its policy allows signed links."
+        ) from None

@@ -1,6 +1,7 @@
 """A background process that ends a rented host's bill when the command that rented it is gone.
 
 A host that never starts a process has no watchdog, and neither RunPod nor Vast.ai has a timer.
+It also renews the host's credentials.
 """
 
 import json
@@ -15,6 +16,7 @@ from facejob.base.errors import FacejobError
 from facejob.base.settings import Settings
 from facejob.base.threads import in_background
 from facejob.runner.client import Client
+from facejob.runner.hosts.renewal import is_due
 from facejob.runner.hosts.steps import next_step
 from facejob.runner.hosts.teardown import remember_bill, settle
 from facejob.runner.runs.run import Run
@@ -71,7 +73,7 @@ def guard(lease_id: str, settings: str) -> None:
 def _look_after(run: Run) -> None:
     """It holds the lease's lock as little as it can, since commands find the run busy meanwhile."""
     seen = peek_at(run)
-    if next_step(seen):
+    if next_step(seen) or is_due(run.lease):
         settle(run)
         return
     with run.client.ledger.working_on(run.lease.lease_id, wait=False) as free:

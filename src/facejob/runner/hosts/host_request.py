@@ -16,11 +16,11 @@ from facejob.providers.host_folder import CONTAINER_INPUTS, CONTAINER_STORES
 from facejob.providers.protocol import HostRequest, Mount, Provider
 from facejob.records.hosts import Offer
 from facejob.records.ids import SWEEP_START
-from facejob.records.launch import Access, Bootstrap, Launch
+from facejob.records.launch import Access, Bootstrap, Launch, expiry_of
 from facejob.records.notice import Hook
 from facejob.records.spec import Environment, Input
 from facejob.runner.hosts.allowance import allowance_for, recovery_allowance
-from facejob.runner.hosts.bootstrapping import bootstrap_command
+from facejob.runner.hosts.bootstrapping import bootstrap_command, check_link
 from facejob.runner.hosts.runtime import Runtime
 from facejob.runner.runs.run import Run
 from facejob.store.layout import AGENT, lease_prefix, run_prefix
@@ -28,6 +28,7 @@ from facejob.store.registry import open_store, store_kind
 
 _MOST_NAMED_RUNS = 8
 _LINGERING_POLLS = 12
+_LONGEST_RENEWED_SECONDS = 12 * 3600
 _SHARED_SETTINGS = (
     "AWS_EC2_METADATA_DISABLED",
     "FACEJOB_HUB_TIMEOUT",
@@ -68,7 +69,7 @@ class HostRequestBuilder:
             # The host has no use for the requirements, and a lock file is long.
             spec=spec.model_copy(update={"environment": Environment(), "tags": [], "note": None}),
             folder=self.provider.folder(run.lease.lease_id),
-            stores=[self._store_access(url, number) for number, url in enumerate(store_urls)],
+            stores=[self.store_access(url, number) for number, url in enumerate(store_urls)],
             secrets={name: value for name in spec.secrets if (value := find_secret(name)) is not None},
             env={name: os.environ[name] for name in _SHARED_SETTINGS if name in os.environ},
             code=runtime.code,
@@ -122,7 +123,7 @@ class HostRequestBuilder:
             if launch.bootstrap:
                 launch.controls.clock_urls.append(launch.bootstrap.url.partition("?")[0])
 
-    def _store_access(self, url: str, number: int) -> Access:
+    def store_access(self, url: str, number: int) -> Access:
         run, own = self.run, run_prefix(self.run.id)
         if self._on_this_machine:
             return Access(url=url)
@@ -165,6 +166,8 @@ class HostRequestBuilder:
         self.run.client.store(url).put(key, agent)
         # Signed with the host's own credentials, since the Hub's link carries the token itself.
         link, headers = open_store(launch.stores[0].url, launch.stores[0].credentials).link(key)
+        if self.provider.traits.rents:
+            check_link(link, headers)
         script = recipe.agent_packages_script() + recipe.agent_source_script()
         launch.bootstrap = Bootstrap(url=link, headers=headers, sha256=hashlib.sha256(agent).hexdigest(), script=script)
         cpu_wheels = not spec.gpu and not spec.environment.base_image
@@ -175,10 +178,18 @@ class HostRequestBuilder:
 
 def longest_timeout(request: HostRequest, boot_limit: float) -> float | None:
     """How far `runs extend` can go before the credentials or the provider's timer cut the saving short."""
-    expiries = [access.credentials.expires_at for access in request.launch.stores if access.credentials]
-    expiries.append(request.offer.ends_at)
-    limits = [*(expiry - time.time() for expiry in expiries if expiry), *filter(None, [request.lifetime])]
-    return min(limits) - boot_limit - request.launch.spec.reserved_seconds if limits else None
+    launch, now = request.launch, time.time()
+    expiry = launch.credentials_expire_at
+    if expiry and launch.allowance and renewal_time(launch.stores, launch.allowance.deadline()):
+        expiry = now + max(2 * launch.allowance.quoted.end, _LONGEST_RENEWED_SECONDS)
+    limits = [*(end - now for end in (expiry, request.offer.ends_at) if end), *filter(None, [request.lifetime])]
+    return min(limits) - boot_limit - launch.spec.reserved_seconds if limits else None
+
+
+def renewal_time(stores: list[Access], deadline: float) -> float | None:
+    """Early, so that a laptop may sleep for most of their lifetime. None if they last until the deadline."""
+    expiry, now = expiry_of(stores), time.time()
+    return now + (expiry - now) / 6 if expiry and expiry < deadline - 60 else None
 
 
 def _grouped(prefixes: list[str]) -> list[str]:

@@ -43,6 +43,7 @@ def wake(run: Run, destination: str | None) -> None:
         run.lease.teardown = "pending"
         if run.lease.attempt and run.traits.rents:
             run.lease.attempt.woken_at, run.lease.attempt.allowance = time.time(), request.launch.allowance
+            run.lease.attempt.renew_at = None
         run.save(share=False)
         start_guard(run)
         provider.wake(host, request)

@@ -12,6 +12,7 @@ from facejob.records.progress import Heartbeat
 from facejob.records.spec import RunControl
 from facejob.runner.hosts.failed_boot import keep_log, refusal
 from facejob.runner.hosts.letters import drop_letters
+from facejob.runner.hosts.renewal import is_due, renew
 from facejob.runner.hosts.staging_store import copy_from_staging
 from facejob.runner.hosts.steps import Step, next_step
 from facejob.runner.runs.run import Run
@@ -33,6 +34,8 @@ def settle(run: Run) -> RunState:
         state = status_of(seen)
         if not seen.busy:
             remember_bill(run, state)
+            if state.is_live and state.host and is_due(run.lease):
+                renew(run)
     if step is Step.DESTROY:
         state.teardown = "pending"
     if state.lease.attempt and run.lease.attempt:

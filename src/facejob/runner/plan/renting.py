@@ -1,5 +1,7 @@
 """The part of a plan that concerns a rented host."""
 
+from contextlib import suppress
+
 from facejob.base.errors import FacejobError, NoHostError
 from facejob.base.secrets import find_secret
 from facejob.base.text import nearest
@@ -7,8 +9,9 @@ from facejob.providers.gpus import LIST_PRICES, GpuRequest
 from facejob.providers.protocol import Need
 from facejob.providers.registry import configured, key_of, key_variable, renting_providers, traits_of
 from facejob.records.hosts import Offer
-from facejob.runner.client import Client
+from facejob.runner.client import Client, within
 from facejob.runner.hosts.offers import WORKING_DISK_GB, live_offers, need_of
+from facejob.runner.hosts.renewal import renewal_note
 from facejob.runner.plan.plan import Plan
 from facejob.runner.plan.quote import make_quote
 from facejob.store.registry import store_kind
@@ -62,6 +65,9 @@ def add_quote(client: Client, plan: Plan, *, dry_run: bool) -> None:
     first = plan.quote.offers[0]
     plan.spec.provider = plan.spec.provider if first.listed_on else first.provider
     plan.spec.max_usd_per_hour = plan.quote.max_usd_per_hour
+    if not first.listed_on and not plan.left_to_set_up:
+        with suppress(FacejobError):
+            plan.notes += filter(None, [within(3 if dry_run else 45, "", lambda: renewal_note(client, plan.spec))])
 
 
 def list_prices(gpu: GpuRequest) -> list[Offer]:

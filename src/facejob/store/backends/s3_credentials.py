@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any
 from facejob.base.errors import FacejobError
 from facejob.base.secrets import find_secret
 from facejob.base.settings import Settings
-from facejob.base.units import duration
 from facejob.records.launch import Credentials
 from facejob.store.backends.s3_client import connect, translating
 from facejob.store.layout import CLIENT_ONLY
@@ -24,6 +23,8 @@ if TYPE_CHECKING:
 HOST_KEY_ID, HOST_SECRET = "FACEJOB_HOST_ACCESS_KEY_ID", "FACEJOB_HOST_SECRET_ACCESS_KEY"
 _LONGEST_POLICY = 2048
 _LONGEST_ROLE_SESSION = 12 * 3600
+_USUAL_ROLE_SESSION = 3600
+"""All that AWS gives the root user, a chained role such as SSO's, and a role that was left at its default."""
 
 
 def own_credentials(store: "S3Store") -> Credentials:
@@ -43,31 +44,31 @@ def own_credentials(store: "S3Store") -> Credentials:
 def portable_url(store: "S3Store") -> str:
     meta = store.client.meta
     endpoint = None if _is_aws(meta.endpoint_url) else meta.endpoint_url
-    region = None if meta.region_name == "aws-global" else meta.region_name
-    return str(replace(store.address, endpoint=endpoint, region=region, profile=None))
+    return str(replace(store.address, endpoint=endpoint, region=store.region(), profile=None))
 
 
 def host_credentials(
     store: "S3Store", settings: Settings, *, writes: str | None, reads: Sequence[str], seconds: float
 ) -> Credentials:
-    """They last at least `seconds`, and twice that where the store allows."""
+    """They last twice `seconds` where the store allows. If it allows less than once, the caller must renew them."""
     key_id, secret = find_secret(HOST_KEY_ID), find_secret(HOST_SECRET)
-    wanted = (max(math.ceil(seconds), 900), max(min(math.ceil(2 * seconds), _LONGEST_ROLE_SESSION), 3600))
+    least = max(math.ceil(seconds), 900)
+    lifetimes = {least, max(min(2 * least, _LONGEST_ROLE_SESSION), _USUAL_ROLE_SESSION, least), _USUAL_ROLE_SESSION}
     failure = None
-    for lifetime in sorted({wanted[0], max(wanted)}, reverse=True):
+    for lifetime in sorted(lifetimes, reverse=True):
         try:
             credentials = _scoped(store, settings, writes, reads, lifetime)
-            if (credentials.expires_at or 0) < time.time() + seconds - 60:
-                raise ServiceError(f"they last only {duration((credentials.expires_at or 0) - time.time())}.")
-            return credentials
         except ServiceError as error:
             failure = error
+            continue
+        if not (key_id and secret) or (credentials.expires_at or 0) > time.time() + seconds - 60:
+            return credentials
     if key_id and secret:
         return Credentials(key_id=key_id, secret=secret)
     raise FacejobError(
-        f"{store.url} gave no credentials that are confined to this run and last {duration(seconds)}: "
-        f"{failure} Your own keys are never sent to a rented host. On AWS, set FACEJOB_STORE_ROLE or shorten "
-        f"--timeout. Or make a key for hosts, limited to this bucket, and set {HOST_KEY_ID} and {HOST_SECRET}."
+        f"{store.url} gave no credentials that are confined to this run: {failure} Your own keys are never sent "
+        "to a rented host. With AWS SSO or a role, set FACEJOB_STORE_ROLE to a role that you may assume and that "
+        f"may use the bucket. Or make a key for hosts, limited to this bucket, and set {HOST_KEY_ID} and {HOST_SECRET}."
     )
 
 
@@ -87,9 +88,12 @@ def _scoped(
 
     def ask() -> Any:
         with translating(store.url, None):
-            if _is_aws(endpoint) and not settings.store_role:
-                return sts.get_federation_token(Name="facejob", **request)
-            role = settings.store_role or "arn:aws:iam::000000000000:role/facejob"
+            role = settings.store_role
+            if not role and _is_aws(endpoint):
+                if not own_credentials(store).token:
+                    return sts.get_federation_token(Name="facejob", **request)
+                role = _role_behind(sts.get_caller_identity()["Arn"], _sso_region(store))
+            role = role or "arn:aws:iam::000000000000:role/facejob"
             return sts.assume_role(RoleArn=role, RoleSessionName="facejob", **request)
 
     with suppress(KeyError):
@@ -101,6 +105,22 @@ def _scoped(
             expires_at=granted["Expiration"].timestamp(),
         )
     raise ServiceError("it has no STS.")
+
+
+def _sso_region(store: "S3Store") -> str:
+    profile = store.session.get_scoped_config()
+    shared = store.session.full_config.get("sso_sessions", {}).get(profile.get("sso_session"), {})
+    return str(profile.get("sso_region") or shared.get("sso_region") or "us-east-1")
+
+
+def _role_behind(session: str, region: str) -> str:
+    """A session can't federate, but its role may be one that can assume itself."""
+    found = re.fullmatch(r"(arn:[\w-]+):sts::(\d+):assumed-role/([^/]+)/.*", session)
+    if not found:
+        raise ServiceError("these temporary credentials belong to no role.")
+    is_sso = found[3].startswith("AWSReservedSSO_")
+    path = "aws-reserved/sso.amazonaws.com/" + f"{region}/" * (region != "us-east-1") if is_sso else ""
+    return f"{found[1]}:iam::{found[2]}:role/{path}{found[3]}"
 
 
 def _policy(store: "S3Store", writes: str | None, reads: Sequence[str]) -> str:
@@ -122,6 +142,10 @@ def _policy(store: "S3Store", writes: str | None, reads: Sequence[str]) -> str:
             {"Effect": "Allow", "Action": [*changes, "s3:AbortMultipartUpload"], "Resource": f"{folder}*"},
             {"Effect": "Deny", "Action": changes, "Resource": [folder + name for name in CLIENT_ONLY]},
         ]
+    if _is_aws(store.client.meta.endpoint_url):  # For objects under a customer's key. Only S3 can use this right.
+        through_s3 = {"StringLike": {"kms:ViaService": "s3.*.amazonaws.com*"}}
+        actions = ["kms:Decrypt", "kms:GenerateDataKey"]
+        statements.append({"Effect": "Allow", "Action": actions, "Resource": "*", "Condition": through_s3})
     policy = json.dumps({"Version": "2012-10-17", "Statement": statements}, separators=(",", ":"))
     if len(policy) > _LONGEST_POLICY:
         raise ServiceError("the run reads too many other runs to name them in one policy.")
