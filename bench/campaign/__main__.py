@@ -1,4 +1,4 @@
-"""python -m bench.campaign [--runs 1000] [--seed 0] [--without-verification] [--facejob BIN]"""
+"""python -m bench.campaign [--runs 1000] [--seed 0] [--without-verification] [--only-bills] [--facejob BIN]"""
 
 import argparse
 import json
@@ -14,7 +14,7 @@ from tests.rigs.engine import engine_with_base
 from tests.rigs.s3 import minio
 
 PROVIDERS = ",".join(["local"] * 17 + ["docker", "runpod", "vast"])
-COUNTED = ("provider", "store_fault", "kill", "style", "files", "uplink", "status", "resumed")
+COUNTED = ("provider", "store_fault", "kill", "style", "files", "uplink", "status", "resumed", "bill_fault", "clock")
 
 
 def main() -> int:
@@ -25,7 +25,9 @@ def main() -> int:
     parser.add_argument("--providers", default=PROVIDERS, help="drawn from evenly, so repeat one to favour it")
     parser.add_argument("--without-verification", action="store_true", help="to see the campaign catch that")
     parser.add_argument("--facejob", metavar="BIN", type=Path, help="another facejob's bin folder; local runs only")
+    parser.add_argument("--only-bills", action="store_true", help="rented runs with small files, and no resumes")
     args = parser.parse_args()
+    args.providers = "runpod,vast" if args.only_bills else args.providers
     providers = ["local"] if args.facejob else args.providers.split(",")
     facejob = args.facejob and args.facejob.absolute() / "facejob"
     if facejob and not facejob.is_file():
@@ -35,7 +37,7 @@ def main() -> int:
 
         def run(seed: int):
             options = {"verify": not args.without_verification, "engine": engine, "facejob": facejob}
-            trial = Trial(seed, s3, Path(name, str(seed)), providers, **options)
+            trial = Trial(seed, s3, Path(name, str(seed)), providers, only_bills=args.only_bills, **options)
             try:
                 trial.run()
             except Exception:
@@ -50,6 +52,7 @@ def main() -> int:
         **{key: Counter(getattr(o, key) for o in outcomes) for key in COUNTED},
         "requests_tampered_with": sum(outcome.faults_injected for outcome in outcomes),
         "points_judged": sum(outcome.points for outcome in outcomes),
+        "largest_share_of_cap": max((o.metered_usd / o.cap_usd for o in outcomes if o.cap_usd), default=None),
         "runs_with_violations": sum(bool(outcome.violations) for outcome in outcomes),
         "violations": Counter(name for outcome in outcomes for name in outcome.violations),
     }

@@ -15,6 +15,7 @@ from pathlib import Path
 import psutil
 
 from bench.campaign import judge
+from bench.campaign.bill import BillTrial
 from bench.campaign.stored import stored_run
 from bench.campaign.truth import Truth
 from bench.campaign.witness import Witness
@@ -65,11 +66,16 @@ class Outcome:
     resumed: str = "not tried"
     points: int = 0
     faults_injected: int = 0
+    bill_fault: str = "not rented"
+    clock: int = 0
+    cap_usd: float = 0
+    metered_usd: float = 0
+    priced_usd: float = 0
     violations: dict[str, object] = field(default_factory=dict)
 
 
 class Trial:
-    def __init__(self, seed, s3, folder, providers, *, verify=True, engine=None, facejob=None):
+    def __init__(self, seed, s3, folder, providers, *, verify=True, engine=None, facejob=None, only_bills=False):
         self.chance = chance = random.Random(seed)
         drawn = providers, STORE_FAULTS, KILLS, STYLES, ["raw", "zip"], list(UPLINKS)
         self.outcome, self.size = Outcome(seed, *map(chance.choice, drawn)), chance.choice(SIZES)
@@ -77,7 +83,8 @@ class Trial:
             self.outcome.store_fault, self.outcome.kill = "unchecked corruption", "none"
         self.s3, self.folder, self.verify, self.engine, self.facejob = s3, folder, verify, engine, facejob
         self.prefix, self.journal = f"campaign/{seed}-{os.urandom(3).hex()}", folder / "journal"
-        self.cloud, self.disk_survived, self.down = None, True, False
+        self.cloud, self.bill, self.disk_survived, self.down = None, None, True, False
+        self.only_bills, self.size = only_bills, SIZES[0] if only_bills else self.size
 
     def run(self):
         outcome = self.outcome
@@ -113,8 +120,9 @@ class Trial:
             ]
             self.cloud.habits = {chance.choice(["", "", "", "own-key-forbidden", "own-delete-forbidden", "delete-500"])}
             self.cloud.on_destroy = self._check_destruction
-            user.env |= self.cloud.env | {"FACEJOB_BOOT_TIMEOUT": "20s"}
-            flags += ["--gpu", "a100", "--yes"]
+            self.bill = BillTrial(outcome, self.cloud)
+            user.env |= self.cloud.env | self.bill.env
+            flags += ["--gpu", "a100", "--yes", *self.bill.flags]
         if not self.verify:
             (self.folder / "sitecustomize.py").write_text(NO_VERIFICATION)
             user.env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(self.folder), user.env.get("PYTHONPATH")]))
@@ -156,6 +164,8 @@ class Trial:
         early = chance.random() < 0.1 and outcome.provider != "docker"
         delays = chance.uniform(0, 2), chance.uniform(0, 1.5 if early else 3.5)
         while not early and not self._job_has_started() and self.command.poll() is None:
+            if self.bill and self.bill.is_ready():
+                break
             time.sleep(0.02)
         if saves_a_second := UPLINKS[outcome.uplink]:
             self.proxy.uplink = saves_a_second * max(self.size, 100_000)
@@ -175,11 +185,17 @@ class Trial:
         with suppress(subprocess.TimeoutExpired):
             self.command.wait(delays[1])
         self._kill(outcome.kill)
+        is_shut = self.bill and self.bill.strike(self.user)
         for timer in timers:
             timer.join()
         with suppress(subprocess.TimeoutExpired):
             self.command.wait(6 if self.down else 0)
         self.down = False
+        if self.bill and (is_shut or "command" in outcome.kill):  # No command helps to end the bill.
+            self.command.wait()
+            deadline = time.monotonic() + 120
+            while self.cloud.billing() and time.monotonic() < deadline:
+                time.sleep(0.2)
 
     def _kill(self, kind):
         machines = self.cloud.existing() if self.cloud else []
@@ -221,7 +237,7 @@ class Trial:
         self.at_return = stored_run(self.s3, self.prefix) if outcome.exit == 0 else None
         if b"Traceback" in said and b"KeyboardInterrupt" not in said:
             outcome.violations["traceback"] = said.decode()[-1500:]
-        if self.cloud and self.cloud.billing():
+        if self.cloud and self.cloud.billing() and outcome.exit >= 0:
             told = user("jobs", "list").stderr
             if self.cloud.billing() and (outcome.exit == 0 or not ("may be billing" in told or "parked" in told)):
                 outcome.violations["host billing unreported"] = told
@@ -250,10 +266,13 @@ class Trial:
         while (left := self._leftovers()) and time.monotonic() < deadline:
             time.sleep(0.2)
         found["leftovers"] = left
-        point = judge.state_of(stored.point())
-        found |= self._judge_points(point, truth)
-        if truth.starts and outcome.status != "succeeded" and not found["unsettled"]:
-            found |= self._judge_resume(point, truth)
+        found |= self.bill.judge(self.receipt) if self.bill else {}
+        # The stand-in's wrong clock doesn't also shift the times of files, as a real one does.
+        if not outcome.clock:
+            point = judge.state_of(stored.point())
+            found |= self._judge_points(point, truth)
+            if truth.starts and outcome.status != "succeeded" and not found["unsettled"] and not self.only_bills:
+                found |= self._judge_resume(point, truth)
         outcome.violations |= {name: value for name, value in found.items() if value}
 
     def _judge_points(self, last, truth):
@@ -282,7 +301,8 @@ class Trial:
             "resumed from a state the job never had": judge.never_had(state, truth),
             "resumed from other than the stored point": sorted(differences)[:8],
         }
-        if self.disk_survived and "agent" not in outcome.kill:  # A new agent can't know how long the job lived.
+        # A new agent can't know how long the job lived.
+        if self.disk_survived and "agent" not in outcome.kill + outcome.bill_fault:
             found["a finished save was passed over"] = judge.passed_over(state, truth)
         if done.returncode == 0:
             sealed = stored_run(self.s3, self.prefix, json.loads(done.stdout)["run_id"])

@@ -26,7 +26,7 @@ def mention_hosts(client: Client) -> None:
 
 def _is_unhealthy(attempt: Attempt) -> bool:
     """A host that is booting in time, or is working inside its allowance, is what the user asked for."""
-    if not attempt.allowance or attempt.lingers:
+    if not attempt.allowance or attempt.lingers or attempt.failure:
         return True
     due = attempt.deadline if attempt.has_watchdog else attempt.allowance.started_at + attempt.allowance.boot_limit
     return time.time() > due

@@ -21,9 +21,10 @@ from facejob.runner.hosts.offers import MOST_BOOTS
 from facejob.runner.hosts.renewal import is_due, renew
 from facejob.runner.hosts.steps import Step, release_step
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, abandon, close_lease, destroy, settle
-from facejob.runner.runs.cost import note_heartbeat
+from facejob.runner.runs.cost import gone_at, note_heartbeat
 from facejob.runner.runs.receipt import failure_notes
 from facejob.runner.runs.run import Run
+from facejob.runner.runs.snapshot import peek_at
 from facejob.runner.runs.state import RunState
 from facejob.store.layout import NAMES
 from facejob.store.logs import chunks_after
@@ -132,6 +133,8 @@ class Boot:
             try:
                 host = run.find_host()
                 heartbeat = host_files.read(Heartbeat) if host_files else run.heartbeat()
+                if host and host.bills and run.traits.rents:
+                    attempt.seen_billing_at = host.listed_at or time.time()
                 if heartbeat:
                     note_heartbeat(attempt, heartbeat)
                     if heartbeat.refused:
@@ -206,7 +209,9 @@ def _release(run: Run, attempt: Attempt) -> bool:
             started = run.host_files.store.find(START) is not None if host and run.host_files else None
             step = host and release_step(host, started_on_its_disk=started)
             if not host or (step and {Step.DESTROY: destroy, Step.ABANDON: abandon}[step](run, host)):
-                attempt.ended_at = time.time()
+                if run.traits.rents and attempt.host_id:
+                    attempt.ended_at = attempt.seen_billing_at if host else gone_at(attempt, peek_at(run))
+                attempt.ended_at = attempt.ended_at or time.time()
                 run.save(share=False)
                 return True
             if started or ((heartbeat := run.heartbeat()) and heartbeat.job_started_at):

@@ -79,13 +79,14 @@ def _destroy(run: Run, seen: Snapshot) -> Snapshot:
         is_gone, seen = False, replace(seen, provider_trouble=str(error))
     if not is_gone:
         return _park(run, seen) if seen.traits.rents and seen.traits.can_park and host.bills else seen
-    return _gone(seen, status_of(seen).lease)
+    return _gone(run, seen, status_of(seen).lease)
 
 
-def _gone(seen: Snapshot, lease: Lease) -> Snapshot:
+def _gone(run: Run, seen: Snapshot, lease: Lease) -> Snapshot:
     assert seen.host
     now, lease.teardown = time.time(), seen.lease.teardown
-    ended_at = now if seen.host.bills else None
+    asked_at = run.lease.attempt.seen_billing_at if run.lease.attempt and run.traits.rents else now
+    ended_at = asked_at if seen.host.bills else None
     return replace(seen, at=now, lease=lease, host=None, host_is_gone=True, host_ended_at=ended_at)
 
 
@@ -98,7 +99,7 @@ def _abandon(run: Run, seen: Snapshot) -> Snapshot:
         return _park(run, seen) if seen.is_past_deadline and seen.traits.can_park and seen.host.bills else seen
     said = seen.heartbeat.detail if seen.heartbeat and seen.heartbeat.refused else refusal(lease.attempt)
     lease.attempt.failure = said or seen.host.detail or "it did not start in time"
-    return _gone(seen, lease)
+    return _gone(run, seen, lease)
 
 
 def _record(run: Run, seen: Snapshot) -> Snapshot:
@@ -134,6 +135,8 @@ def abandon(run: Run, host: Host) -> bool:
 def destroy(run: Run, host: Host) -> bool:
     """True if the provider then says that it is gone."""
     assert run.provider
+    if run.lease.attempt and run.traits.rents and host.bills:
+        run.lease.attempt.seen_billing_at = time.time()
     run.provider.destroy(host)
     return run.find_host() is None
 
