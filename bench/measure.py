@@ -3,6 +3,7 @@
 import os
 import statistics
 import sys
+import time
 from collections.abc import Callable
 from pathlib import Path
 
@@ -26,3 +27,12 @@ def side_by_side(work: str, peer: str, theirs: Timed, ours: Timed, rounds: int) 
 
 def row(work: str, peer: str, theirs: float, ours: float) -> str:
     return f"| {work} | {peer} | {theirs:.2f} s | {ours:.2f} s | {theirs / ours:.2f}x |"
+
+
+def end_of(printed: str) -> float:
+    """Jobs print END and a time."""
+    return float(printed.partition("END ")[2].split()[0])
+
+
+def since_end(printed: str) -> float:
+    return time.time() - end_of(printed)

@@ -1,5 +1,6 @@
 """facejob's own overhead and transfers, against Metaflow, MLflow, dstack and s5cmd."""
 
+import hashlib
 import os
 import secrets
 import shutil
@@ -12,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from bench.measure import Timed, row, side_by_side
+from bench.measure import Timed, end_of, side_by_side, since_end
 from bench.peers import FLOW, QUIET, peer
 from tests.rigs import engine as engines
 from tests.rigs.processes import free_port, program, serving
@@ -21,23 +22,22 @@ from tests.rigs.user import FACEJOB, User
 
 # Each prints when its last write ended.
 CHECKPOINTS = """
-block = os.urandom(2**20)
 for number in range(4):
     number and time.sleep(3)
+    block = os.urandom(2**20)
     with open(f"epoch{number}.pt", "wb") as file:
         for _ in range(256): file.write(block)
 print("END", time.time())
 """
 WORK = """
 os.sched_setaffinity(0, {0})
-started, block, writing = time.time(), os.urandom(2**20), 0
-for number in range(4):
-    sum(range(300_000_000))
-    writing -= time.time()
+started = time.time()
+for number in range(int(sys.argv[1])):
+    sum(range(int(sys.argv[2])))
+    block = os.urandom(2**20)
     with open(f"epoch{number}.pt", "wb") as file:
         for _ in range(256): file.write(block)
-    writing += time.time()
-print("END", time.time() - started, "WRITING", writing)
+print("END", time.time() - started)
 """
 LARGE = """
 block = os.urandom(2**20)
@@ -75,7 +75,7 @@ class Bench:
 
     def after_last_write(self, script: str, *flags: str) -> float:
         self.user.script(script)
-        return _since_end(self.call(FACEJOB, "run", "train.py", *flags))
+        return since_end(self.call(FACEJOB, "run", "train.py", *flags))
 
     def s5cmd(self, *arguments: object) -> float:
         return self.timed(program("s5cmd"), "--log", "error", "--endpoint-url", self.endpoint, *arguments)
@@ -145,7 +145,7 @@ class Bench:
         def theirs(_: int) -> float:
             work, printed = self._in_docker(CHECKPOINTS)
             self.s5cmd("cp", f"{work}/", f"s3://{BUCKET}/s5cmd/checkpoints/")
-            return _since_end(printed)
+            return since_end(printed)
 
         def ours(_: int) -> float:
             seconds = self.after_last_write(CHECKPOINTS, "--on", "docker")
@@ -156,31 +156,28 @@ class Bench:
 
     def slowdown(self) -> Iterator[str]:
         """The job has the first core to itself. facejob and MinIO share the others."""
+        cores = os.sched_getaffinity(0)
+        _confine_to(cores - {0})
+        try:
+            yield self._own_time("A one-core job's own time, saving 256 MiB every 3 s", 4, 300_000_000)
+            yield self._own_time("The same, saving every second", 6, 100_000_000)
+        finally:
+            _confine_to(cores)
 
-        computing: dict[str, list[float]] = {"alone": [], "watched": []}
-
-        def own_time(how: str, printed: str) -> float:
-            computing[how].append(_end(printed) - float(printed.partition("WRITING ")[2].split()[0]))
-            return _end(printed)
+    def _own_time(self, work: str, *arguments: int) -> str:
+        script = self.user.script(WORK)
 
         def alone(_: int) -> float:
-            seconds = own_time("alone", self.call(sys.executable, self.user.script(WORK), cwd=self.fresh("work")))
+            seconds = end_of(self.call(sys.executable, script, *arguments, cwd=self.fresh("work")))
             self.fresh("work")
             return seconds
 
         def watched(_: int) -> float:
-            self.user.script(WORK)
-            seconds = own_time("watched", self.call(FACEJOB, "run", "train.py"))
+            seconds = end_of(self.call(FACEJOB, "run", "train.py", "--", *arguments))
             self.forget_last_run()
             return seconds
 
-        cores = os.sched_getaffinity(0)
-        _confine_to(cores - {0})
-        try:
-            yield self.row("A one-core job's own time while those are stored", "The job alone", alone, watched, 5)
-        finally:
-            _confine_to(cores)
-        yield row("The same without its writes", "The job alone", *map(statistics.median, computing.values()))
+        return self.row(work, "The job alone", alone, watched)
 
     def transfers(self, megabytes: int = 1024, where: str = "") -> Iterator[str]:
         size = "1 GiB" if megabytes == 1024 else f"{megabytes} MiB"
@@ -199,7 +196,7 @@ class Bench:
             folder = self.fresh("work")
             printed = self.call(sys.executable, self.user.script(script), cwd=folder)
             self.s5cmd("cp", f"{folder}/", remote)
-            return _since_end(printed)
+            return since_end(printed)
 
         def ours(number: int) -> float:
             if number:
@@ -207,14 +204,22 @@ class Bench:
             self.fresh("work")
             return self.after_last_write(script) - less_up
 
+        def fetched(_: int) -> float:
+            return self.timed(FACEJOB, "artifacts", "get", "last", "-o", self.fresh("out")) - less_down
+
         yield self.row(f"{work}, up", "s5cmd", theirs, ours, 5)
         yield self.row(
-            f"{work}, down",
-            "s5cmd",
-            lambda _: self.s5cmd("cp", f"{remote}*", f"{self.fresh('out')}/"),
-            lambda _: self.timed(FACEJOB, "artifacts", "get", "last", "-o", self.fresh("out")) - less_down,
-            5,
+            f"{work}, down", "s5cmd", lambda _: self.s5cmd("cp", f"{remote}*", f"{self.fresh('out')}/"), fetched, 5
         )
+        if not less_down:
+
+            def checked(_: int) -> float:
+                seconds, started = self.s5cmd("cp", f"{remote}*", f"{self.fresh('out')}/"), time.perf_counter()
+                with (self.folder / "out/model.pt").open("rb") as file:
+                    hashlib.file_digest(file, "sha256")
+                return seconds + time.perf_counter() - started
+
+            yield self.row(f"{work}, down and checked", "s5cmd, then SHA-256", checked, fetched, 5)
         self.s5cmd("rm", f"{remote}*")
         self.forget_last_run()
 
@@ -232,7 +237,7 @@ class Bench:
 
         def worst(user: User, *arguments: str, skip: int = 0) -> float:
             lines = iter(user.start(*arguments).stdout.readline, b"")
-            return max([_since_end(line.decode()) for line in lines if line.startswith(b"END")][skip:])
+            return max([since_end(line.decode()) for line in lines if line.startswith(b"END")][skip:])
 
         for on in "local", "docker":
             seconds = worst(self.user, "run", "train.py", "--on", on)
@@ -247,11 +252,3 @@ def _confine_to(cores: set[int]) -> None:
     for process in psutil.Process(), *psutil.Process().children():
         for thread in process.threads():
             os.sched_setaffinity(thread.id, cores)
-
-
-def _end(printed: str) -> float:
-    return float(printed.partition("END ")[2].split()[0])
-
-
-def _since_end(printed: str) -> float:
-    return time.time() - _end(printed)
