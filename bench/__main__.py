@@ -5,13 +5,14 @@ import os
 import tempfile
 from pathlib import Path
 
+from bench.deltas import Deltas
 from bench.jobs.rows import Jobs
 from bench.measure import HEADER
-from bench.runner import Bench
 from tests.rigs.engine import engine_with_base
 from tests.rigs.s3 import minio
 
 RUNNER = ["startup", "noop", "checkpoints", "slowdown", "transfers", "far", "lines"]
+RUNNER += ["frozen_bytes", "frozen_time", "changed_input"]
 ON_REAL_IMAGES = ["face_or_not", "icartoon", "deepid", "facescrub"]
 JOBS = [*ON_REAL_IMAGES, "bootstrap"]
 
@@ -28,7 +29,7 @@ with tempfile.TemporaryDirectory() as name:
     if chosen := [part for part in parts if part in RUNNER]:
         engine_with_base()
         with minio(Path(name, "minio")) as s3:
-            bench = Bench(Path(name), s3, args.rounds)
+            bench = Deltas(Path(name), s3, args.rounds)
             for row in (row for part in chosen for row in getattr(bench, part)()):
                 print(row, flush=True)
     jobs = Jobs(Path(name), Path(data).resolve(), args.rounds)

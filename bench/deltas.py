@@ -12,6 +12,7 @@ from bench.runner import Bench
 from tests.rigs.clouds import RunPod
 from tests.rigs.processes import program
 from tests.rigs.s3 import BUCKET, FaultyProxy
+from tests.rigs.user import FACEJOB
 
 UPLINK = 25e6
 # Each defines `save(step)`, which writes about 200 MB of which 2% is new.
@@ -63,7 +64,8 @@ class Deltas(Bench):
         for name, saver in FORMATS.items():
             with FaultyProxy(self.s3) as proxy:
                 self.user.script(f"{saver}\nfor step in range(8): save(step)")
-                files = self.user.json("run", "train.py", "--store", self.s3.url("frozen", through=proxy))["artifacts"]
+                self.user.env["FACEJOB_STORE"] = self.s3.url("frozen", through=proxy)
+                files = self.user.json("run", "train.py")["artifacts"]
                 whole, sent, requests = sum(file["size"] for file in files), proxy.uploaded, len(proxy.requests)
                 self.user("artifacts", "verify", "last")
                 self.user("runs", "rm", "last", "--yes")
@@ -145,6 +147,18 @@ class Deltas(Bench):
             yield row(f"A {count:,}-file input, the first time", "`s5cmd sync`", peers["`s5cmd sync`"](), ours())
             for name, theirs in peers.items():
                 yield self.row("The same after 10 files change", name, after_an_edit(theirs), after_an_edit(ours))
+        yield from self._fetch_many(data, f"s3://{remote}/*")
+
+    def _fetch_many(self, data: Path, remote: str) -> Iterator[str]:
+        """s5cmd's copy of the input is costly to make, so it serves for this row too."""
+        self.user.script(f"import shutil; shutil.copytree({str(data)!r}, 'out', copy_function=shutil.copyfile)")
+        self.call(FACEJOB, "run", "train.py")
+        yield self.row(
+            "Fetching as many output files",
+            "`s5cmd cp`",
+            lambda _: self.s5cmd("cp", remote, f"{self.fresh('out')}/"),
+            lambda _: self.timed(FACEJOB, "artifacts", "get", "last", "-o", self.fresh("out")),
+        )
 
 
 def fill(folder: Path, count: int, size: int) -> None:

@@ -1,6 +1,5 @@
 """python -m bench.scale [PART]...: memory and time on inputs far larger than usual."""
 
-import secrets
 import subprocess
 import sys
 import tempfile
@@ -11,6 +10,7 @@ from pathlib import Path
 
 import psutil
 
+from bench.deltas import fill
 from facejob.base.parallel import in_order
 from facejob.records.hosts import Hosts
 from facejob.records.ids import new_run_id
@@ -64,17 +64,9 @@ def long_log(user: User, _: S3Server) -> Iterator[str]:
     yield f"1 GiB of log | {run_measuring_the_agent(user, script)}; `logs` {timed(user, 'logs', 'last')}"
 
 
-def _fill(folder: Path, count: int) -> None:
-    for number in range(count):
-        if number % 1000 == 0:
-            (folder / str(number // 1000)).mkdir(parents=True)
-        (folder / f"{number // 1000}/{number}.txt").write_text(secrets.token_hex(50))
-    time.sleep(2)
-
-
 def large_project(user: User, _: S3Server) -> Iterator[str]:
     user.script("")
-    _fill(user.project, 50_000)
+    fill(user.project, 50_000, 100)
     first, second = (timed(user, "run", "train.py") for _ in range(2))
     yield f"A no-op job in a 50,000-file project | first {first}, then {second}"
 
@@ -82,7 +74,7 @@ def large_project(user: User, _: S3Server) -> Iterator[str]:
 def large_input(user: User, _: S3Server) -> Iterator[str]:
     """No host is to be had, so the time is that of preflight and upload alone."""
     user.script("")
-    _fill(user.folder / "data", 400_000)
+    fill(user.folder / "data", 400_000, 100)
     with RunPod(user.folder) as cloud:
         user.env |= cloud.env
         times = []

@@ -19,7 +19,7 @@ from facejob.agent.job.process import JobProcess
 from facejob.agent.job.restoring import answer_to_earlier_paths
 from facejob.agent.job.staging import Staged, installed_packages, stage
 from facejob.agent.outputs.outbox import Outbox
-from facejob.agent.outputs.tree import Tree, stamp_of
+from facejob.agent.outputs.tree import Tree
 from facejob.agent.outputs.verdicts import JobEnd
 from facejob.agent.outputs.watcher import Watcher
 from facejob.agent.outside.files import Outside
@@ -35,6 +35,7 @@ from facejob.providers.gpus import GpuRequest
 from facejob.providers.host_folder import HostFolder
 from facejob.records.launch import Launch
 from facejob.records.progress import Ending
+from facejob.store.upload import stamp_of
 
 T = TypeVar("T")
 _MOST_WATCHED_MODELS = 1000

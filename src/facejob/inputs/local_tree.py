@@ -18,7 +18,7 @@ from facejob.base.parallel import in_order
 from facejob.base.units import MIB, counted, size
 from facejob.store.backends.folder import FolderStore
 from facejob.store.protocol import SourceChanged
-from facejob.store.upload import LocalFile
+from facejob.store.upload import LocalFile, stamp_of
 
 _SETTLED_NS = 2 * 10**9
 
@@ -35,11 +35,6 @@ class LocalTree:
     @property
     def size(self) -> int:
         return sum(file.size for file in self.files)
-
-
-def stamp_of(found: os.stat_result) -> int:
-    """Any write changes it, since no program can set the change time back."""
-    return hash((found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
 
 
 def scan(path: Path) -> LocalTree:

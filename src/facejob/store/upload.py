@@ -28,6 +28,11 @@ _PACKS_AT_ONCE = 8
 _TAR_OVERHEAD = 1024
 
 
+def stamp_of(found: os.stat_result) -> int:
+    """Differs after any change, even one that keeps the size and the modification time."""
+    return hash((found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
+
+
 @dataclass(slots=True)
 class LocalFile:
     name: str

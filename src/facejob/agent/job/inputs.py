@@ -8,13 +8,13 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from facejob.inputs.local_tree import stamp_of
 from facejob.inputs.registry import source_of
 from facejob.providers.host_folder import CONTAINER_INPUTS
 from facejob.records.launch import Access
 from facejob.records.spec import Input
 from facejob.store.protocol import Store
 from facejob.store.unpack import archive_stem, unpack
+from facejob.store.upload import stamp_of
 
 _FETCHED, _UNPACKED, _NOTE = "fetched", "unpacked", "staged.json"
 

@@ -11,15 +11,10 @@ from facejob.agent.outside.files import Outside
 from facejob.base.globs import CACHES, CREDENTIALS, Globs
 from facejob.records.spec import Spec
 from facejob.store.protocol import SourceChanged
-from facejob.store.upload import LocalFile
+from facejob.store.upload import LocalFile, stamp_of
 
 Found = tuple[str, str, os.stat_result]
 """A name, its real path, and what is there."""
-
-
-def stamp_of(found: os.stat_result) -> int:
-    """Differs after any change, even one that keeps the size and the modification time."""
-    return hash((found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns))
 
 
 class Tree:
