@@ -41,6 +41,7 @@ for command in (
     runs.recover,
     results.publish,
     results.report,
+    results.ui,
     account.gpus,
     account.gc,
     account.doctor,

@@ -22,7 +22,6 @@ from facejob.runner.runs.receipt import make_receipt
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.status import look_at
 
-_FIGURE_TYPES = {".png": "image/png", ".jpg": "image/jpeg", ".jpeg": "image/jpeg", ".svg": "image/svg+xml"}
 _FIGURES_IN_ALL, _MOST_FIGURES = 40 * MIB, 12
 MOST_FILES = 200
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#7f5fc9", "#8c8c8c")
@@ -63,7 +62,7 @@ def _section(run: Run, room: int) -> _Section:
     try:
         section.curves = {name: charts.thinned(curve) for name, curve in curves_of(run.spec, files).items()}
         for stored in files:
-            entry, kind = stored.entry, _FIGURE_TYPES.get(Path(stored.entry.path).suffix.lower())
+            entry, kind = stored.entry, tables.PICTURE_TYPES.get(Path(stored.entry.path).suffix.lower())
             if kind and entry.size <= room and len(section.figures) < _MOST_FIGURES:
                 room -= entry.size
                 data = base64.b64encode(artifacts.read_file(stored)).decode()

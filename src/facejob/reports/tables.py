@@ -4,7 +4,7 @@ import csv
 import io
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from facejob.base.text import one_line
@@ -14,18 +14,29 @@ from facejob.metrics.names import lower_is_better as lower_is_better
 from facejob.metrics.names import shown as shown
 from facejob.records.receipt import Receipt
 
+PICTURE_TYPES = {f".{kind}": f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp")}
+PICTURE_TYPES |= {".jpg": "image/jpeg", ".svg": "image/svg+xml"}
+
+
+def differing(params: Sequence[Mapping[str, Any]]) -> list[str]:
+    names = dict.fromkeys(name for own in params for name in own)
+    return [name for name in names if len({repr(own.get(name)) for own in params}) > 1]
+
 
 def differing_params(receipts: Sequence[Receipt]) -> list[str]:
-    names = dict.fromkeys(name for receipt in receipts for name in receipt.params)
-    return [name for name in names if len({json.dumps(receipt.params.get(name)) for receipt in receipts}) > 1]
+    return differing([receipt.params for receipt in receipts])
+
+
+def numeric_names(metrics: Iterable[Mapping[str, Any]], first: Iterable[str]) -> list[str]:
+    numeric = dict.fromkeys(name for own in metrics for name, value in own.items() if is_number(value))
+    return list(dict.fromkeys([*(name for name in first if name in numeric), *numeric]))
 
 
 def metric_names(receipts: Iterable[Receipt]) -> list[str]:
     """The numeric ones, those with a gate first."""
     runs = list(receipts)
-    numeric = [name for run in runs for name, value in flat(run.metrics).items() if is_number(value)]
     gated = [re.split("[<>=]", verdict.gate)[0] for run in runs for verdict in run.gates]
-    return list(dict.fromkeys([*(name for name in gated if name in numeric), *numeric]))
+    return numeric_names((flat(run.metrics) for run in runs), gated)
 
 
 def to_csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:

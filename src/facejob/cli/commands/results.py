@@ -1,5 +1,7 @@
-"""`publish` and `report`."""
+"""`publish`, `report` and `ui`."""
 
+import sys
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -95,3 +97,33 @@ def report(
         out.parent.mkdir(parents=True, exist_ok=True)
         out.write_text(page, encoding="utf-8")
         return emit_json({"out": one_line(out)}) if as_json else print(f"Wrote {one_line(out)}.")
+
+
+def ui(
+    port: Annotated[int, Option(min=0, max=65535, metavar="N", help="On 127.0.0.1. The default is a free one.")] = 0,
+    no_browser: Annotated[bool, Option("--no-browser", help="Only print the URL.")] = False,
+    store: Store = None,
+    as_json: Json = False,
+) -> None:
+    """See runs, curves, logs, files and costs in a browser."""
+    import os
+    import webbrowser
+
+    from facejob.base.settings import load_settings
+    from facejob.base.threads import in_background
+    from facejob.cli.views.billing import mention_hosts
+    from facejob.cli.views.output import emit_json, tell
+    from facejob.reports.ui.server import Server
+    from facejob.runner.client import Client
+
+    client = Client(load_settings(store=store))
+    with Server(client, port) as server, suppress(KeyboardInterrupt):
+        emit_json({"url": server.url}) if as_json else print(server.url)
+        sys.stdout.flush()
+        tell(f"showing {client.store_url}. Whoever has this URL can read and cancel its runs. Ctrl-C stops it.")
+        # With no display, a text browser would take the terminal.
+        has_display = sys.platform == "darwin" or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+        if has_display and sys.stdout.isatty() and not no_browser:
+            in_background(lambda: webbrowser.open(server.url_for_one_visit()))
+        server.serve_forever()
+    mention_hosts(client)

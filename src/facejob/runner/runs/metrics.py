@@ -9,9 +9,8 @@ from facejob.metrics.curves import Curve
 from facejob.metrics.files import Format, MetricFile, formats_of, read
 from facejob.records.spec import Spec
 from facejob.runner.runs.artifacts import Stored
-from facejob.store.download import _WrongBytes as WrongBytes
 from facejob.store.download import verified_blocks
-from facejob.store.protocol import NotFound
+from facejob.store.protocol import NotFound, WrongBytes
 
 
 def curves_of(spec: Spec, files: Sequence[Stored], reader: merging.Reader = read) -> dict[str, Curve]:
