@@ -19,6 +19,7 @@ def main() -> int:
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     from facejob.agent.lifecycle import Agent
     from facejob.agent.shell.listener import listen_for_ssh
+    from facejob.agent.nodes.variables import own_rank
     from facejob.records.launch import Launch
     from facejob.store.registry import STORES
 
@@ -33,9 +34,13 @@ def main() -> int:
         os.dup2(os.open(f"{launch.folder}/{AGENT_LOG}", os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), 2)
     else:
         launch = Launch.pop_from(os.environ)
-    listen_for_ssh(launch.folder)
     gc.freeze()
     gc.enable()
+    if rank := own_rank(launch):
+        from facejob.agent.nodes.follower import Follower
+
+        return Follower(launch, rank).live()
+    listen_for_ssh(launch.folder)
     agent = Agent(launch, in_container="--in-container" in sys.argv)
     if "--stdin" in sys.argv:  # Tells the client that we hold the folder.
         os.dup2(2, 1)

@@ -17,8 +17,10 @@ from facejob.agent.job.gpu import UnfitHost, check_gpus
 from facejob.agent.job.limits import Limits
 from facejob.agent.job.log import Log
 from facejob.agent.job.process import end_leftovers
+from facejob.agent.job.restarts import given_up, is_worth_restarting, seconds_since_last_agent
 from facejob.agent.job.restoring import drop_links_to
 from facejob.agent.job.staging import PROVIDER_KEYS
+from facejob.agent.nodes.lead import Lead
 from facejob.agent.outputs.outbox import Outbox
 from facejob.agent.outputs.tree import Tree
 from facejob.agent.outputs.verdicts import JobEnd
@@ -34,7 +36,7 @@ from facejob.base.errors import CorruptError, Exit, FacejobError
 from facejob.base.threads import in_background, supervised
 from facejob.base.units import duration
 from facejob.providers.gpus import GpuRequest
-from facejob.providers.host_folder import HostFolder
+from facejob.providers.host_folder import EXIT_INTERRUPTED, HostFolder
 from facejob.records.launch import Access, Launch
 from facejob.records.progress import Ending, Heartbeat, Result
 from facejob.store.layout import Records, run_records
@@ -67,6 +69,8 @@ class Agent:
         self._limits = Limits(self._launch, self._bill)
         self._heard_at: Records | None = None
         """Where the client looks for heartbeats."""
+        self._lead = Lead(self._launch, self._limits, self._log)
+        self._idle_seconds = seconds_since_last_agent(self._folder)
         self._heartbeats = HeartbeatSender(self._folder, self._limits, self._log)
         self._notifier = Notifier(self._launch, lambda: self._heartbeats.heartbeat, self._log.say)
         self._in_container, self._outside = in_container, Outside(self._folder, self._spec, in_container=in_container)
@@ -174,19 +178,29 @@ class Agent:
             saving,
             self._outside,
             self._in_container,
+            self._lead,
         )
         ending, watcher = supervisor.run(earlier)
         if watcher is None:
+            if ending.interrupted and self._launch.restarts and is_worth_restarting(self._folder, None):
+                self._log.say(f"{ending.reason}, before the job had started.")
+                return EXIT_INTERRUPTED
             remember_ending(self._folder, ending)
             watcher, saving.sync = self._watcher_of(None, ending), None
         deadline = self._saving_deadline()
         self._begin_saving(ending, watcher, saving, deadline)
         if ending.interrupted and self._launch.restarts and not self._folder.ending.exists():
-            # The container's replacement will resume, so there is no result yet.
-            saving.store_outputs(watcher).commit()
-            saving.shipping.result()
-            return 128 + signal.SIGTERM
+            if self._store_for_restart(saving, watcher):  # The next agent will resume, so there is no result yet.
+                saving.shipping.result()
+                return EXIT_INTERRUPTED
+            remember_ending(self._folder, ending := given_up(ending))
         return self._save(ending, watcher, saving, deadline)
+
+    def _store_for_restart(self, saving: Saving, watcher: Watcher) -> bool:
+        """False if restarts no longer get the job anywhere."""
+        sync = saving.store_outputs(watcher)
+        sync.commit()
+        return is_worth_restarting(self._folder, sync.catalog.entries())
 
     def _take_over(self, start: Start | None) -> int:
         """Finish what an earlier agent left. The job is not run again unless the launch allows restarts."""
@@ -210,9 +224,12 @@ class Agent:
             with suppress(ServiceError):
                 records = self._open(self._launch.stores[0], self._spec.hold)
                 watcher.outbox.finished.set()
-                Saving(self._spec, records, self._folder, self._log, fresh=False).store_outputs(watcher).commit()
-                self._log.say("the job was interrupted. It goes on from its restore point.")
-                return self._train(records, start)
+                if self._store_for_restart(Saving(self._spec, records, self._folder, self._log, fresh=False), watcher):
+                    self._log.say("the job was interrupted. It goes on from its restore point.")
+                    start.job_started_at += self._idle_seconds
+                    return self._train(records, start)
+                ending = given_up(ending)
+                watcher = self._watcher_of(start, ending)
         remember_ending(self._folder, ending)
         self._begin_saving(ending, watcher, None, math.inf)
         return self._save(ending, watcher, None, self._saving_deadline())
@@ -300,6 +317,7 @@ class Agent:
         folder.ballast.unlink(missing_ok=True)
         with suppress(OSError):
             folder.ended.write_text(why)
+        self._lead.dismiss()
         drop_links_to(folder, self._spec.earlier_folders)
         self._host.release(self._beat_once)
         for path in folder.work, folder.scratch, folder.inputs, folder.spool:

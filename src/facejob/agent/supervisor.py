@@ -15,9 +15,12 @@ from facejob.agent.job.failure_reasons import explain_exit, memory_kills
 from facejob.agent.job.gpu import UnfitHost, run_kernel
 from facejob.agent.job.limits import Limits, Stop
 from facejob.agent.job.log import Log
-from facejob.agent.job.process import JobProcess
+from facejob.agent.job.process import JobProcess, RunningJob, command_for
+from facejob.agent.job.restarts import note_started_over
 from facejob.agent.job.restoring import answer_to_earlier_paths
 from facejob.agent.job.staging import Staged, installed_packages, stage
+from facejob.agent.nodes.gang import Gang
+from facejob.agent.nodes.lead import Lead
 from facejob.agent.outputs.outbox import Outbox
 from facejob.agent.outputs.tree import Tree
 from facejob.agent.outputs.verdicts import JobEnd
@@ -67,6 +70,7 @@ class Supervisor:
     saving: Saving
     outside: Outside
     in_container: bool
+    lead: Lead
     _notes: list[str] = field(default_factory=list)
 
     def run(self, earlier: Start | None) -> tuple[Ending, Watcher | None]:
@@ -93,7 +97,12 @@ class Supervisor:
             env = {**os.environ, **launch.spec.env}
             self._finish(in_background(lambda: run_kernel(launch.python, GpuRequest.parse(gpu).count, env)))
             self.heartbeats.update(detail="fetching code and inputs", proving_gpu=False)
-        return self._finish(staging)
+        staged = self._finish(staging)
+        if launch.nodes:
+            self.heartbeats.update(detail="waiting for the other nodes")
+        if stop := self.lead.gather(records):
+            raise _NeverStarted(stop)
+        return staged
 
     def _finish(self, work: Future[T]) -> T:
         while not wait([work], 0.1).done:
@@ -128,7 +137,7 @@ class Supervisor:
         self.limits.start_job(started_at)
 
         kills, is_resumed = memory_kills(), bool(staged.restored and staged.restored.has_saved_state)
-        job = self._spawn([*spec.command, *(spec.resume_args if is_resumed else ())], staged.env)
+        job = self.lead.start([*spec.command, *(spec.resume_args if is_resumed else ())], staged.env, self._spawn)
         packages = in_background(lambda: installed_packages(self.launch.python))
         watching = supervised(
             "watching the job's files", lambda: watcher.follow(job), self._cannot_save(watcher), job.exited
@@ -147,6 +156,9 @@ class Supervisor:
 
         stop = self._wait_for(job, spec.grace, before_stopping=watcher.expect_sigterm)
         cut_off = job.end_stragglers(folder.work, spec.grace)
+        stop = self.limits.cause_of(stop)
+        if watcher.events.unread:
+            note_started_over(folder)
         end = JobEnd(job.exited_at, not stop and not job.exit_code, 137 if job.was_killed else job.exit_code, cut_off)
         if stop is None and job.exit_code:
             for_memory = memory_kills() > kills
@@ -189,9 +201,9 @@ class Supervisor:
         if restored:
             inherited = watcher.inherit(entries)
             sync.inherit(inherited, restored.point)
+            saved = sorted((v for v in inherited if v.kind == restored.point.weight > Kind.PLAIN), key=lambda v: -v.at)
+            watcher.events.notice_reading(version.original for version in saved[:_MOST_WATCHED_MODELS])
             if restored.point.weight == Kind.MODEL:
-                models = sorted((v for v in inherited if v.kind == Kind.MODEL), key=lambda version: -version.at)
-                watcher.events.notice_reading(version.original for version in models[:_MOST_WATCHED_MODELS])
                 watcher.on_new_model = lambda: self._notice_fresh_start(watcher)
         return watcher, shipped
 
@@ -203,6 +215,7 @@ class Supervisor:
                 "over. That checkpoint is kept too. If the script must be told to resume, use --resume-args."
             )
             self.saving.attach(watcher).pin_first_point = True
+            note_started_over(self.folder)
             self.log.say(note)
             self._notes.append(note[0].upper() + note[1:])
 
@@ -214,14 +227,14 @@ class Supervisor:
         return report
 
     def _spawn(self, command: Sequence[str], env: Mapping[str, str]) -> JobProcess:
-        program = self.launch.python if command[0] in ("python", "python3") else command[0]
+        words = command_for(self.launch, command)
         try:
-            return JobProcess([program, *command[1:]], self.folder.work, env, self.log)
+            return JobProcess(words, self.folder.work, env, self.log)
         except OSError as error:
-            raise _NeverStarted(Stop("failed", f"can't run {program}: {error.strerror}")) from None
+            raise _NeverStarted(Stop("failed", f"can't run {words[0]}: {error.strerror}")) from None
 
     def _wait_for(
-        self, job: JobProcess, grace: float, before_stopping: Callable[[JobProcess], None] = lambda _: None
+        self, job: JobProcess | Gang, grace: float, before_stopping: Callable[[RunningJob], None] = lambda _: None
     ) -> Stop | None:
         while not job.exited.wait(0.1):
             if stop := self.limits.stop():

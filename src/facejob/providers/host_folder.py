@@ -13,6 +13,8 @@ DOOR = "door"
 START = "start.json"
 ENDED = "ended"
 """Why the last agent left: `sealed`, `held`, or `refused` and the reason."""
+EXIT_INTERRUPTED = 143
+"""Of an agent that has stored a restore point, and wants to be started again."""
 CONTAINER_FOLDER = "/facejob"
 CONTAINER_INPUTS = "/facejob-inputs"
 CONTAINER_STORES = "/facejob-stores"
@@ -45,6 +47,10 @@ class HostFolder:
         self.baseline = self.root / "baseline.jsonl"
         self.lease = self.root / "lease"
         """What outlives a run, such as the watchdog's files."""
+        self.restarts = self.root / "restarts.json"
+        self.nodes = self.root / ".nodes"
+        self.batch = self.root / ".batch"
+        """What a batch scheduler is given, and what it says."""
 
     def written_into(self, input_name: str) -> Path:
         """The upper folder of a mounted input's overlay."""

@@ -30,7 +30,7 @@ class ProviderKind:
 
 
 _RENTED = Traits(rents=True, has_shell=True, private_images="needs login")
-_OWN_ENGINE = Traits(runs_in="built image", leaves_only_records=True, limits_memory=True, has_shell=True)
+_OWN_ENGINE = Traits(runs_in="built image", leaves_only_records=True, limits_memory=True, limits_cpus=True, has_shell=True)
 PROVIDERS = Registry(
     "facejob.providers",
     ProviderKind,
@@ -40,7 +40,8 @@ PROVIDERS = Registry(
             Traits(runs_in="process", leaves_only_records=True, shares_our_disk=True, has_shell=True),
         ),
         "docker": ProviderKind(
-            "facejob.providers.docker.provider:DockerProvider", replace(_OWN_ENGINE, shares_our_disk=True)
+            "facejob.providers.docker.provider:DockerProvider",
+            replace(_OWN_ENGINE, shares_our_disk=True, spans_nodes=True),
         ),
         "ssh://": ProviderKind(
             "facejob.providers.ssh:SshProvider", replace(_OWN_ENGINE, has_staging_store=True), address="USER@HOST"

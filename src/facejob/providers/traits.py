@@ -20,6 +20,9 @@ class Traits:
     has_small_system_disk: bool = False
     """--disk sizes only the run's folder."""
     limits_memory: bool = False
+    limits_cpus: bool = False
+    spans_nodes: bool = False
+    """It can run one job on several nodes."""
     restarts: int = 0
     """How often it replaces a host that was lost, keeping the disk."""
     has_timer: bool = False

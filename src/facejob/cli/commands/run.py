@@ -53,7 +53,9 @@ def _request(
         list[str] | None, Option(metavar="KEY=VALUE", help="A variable for the job. It is recorded.")
     ] = None,
     disk: Annotated[int | None, Option(metavar="GB", help="A remote host's disk, besides the image.")] = None,
-    memory: Annotated[float | None, Option(metavar="GB", help="A container's memory limit.")] = None,
+    memory: Annotated[float | None, Option(metavar="GB", help="Memory, in a container or from Slurm.")] = None,
+    cpus: Annotated[int | None, Option(metavar="N", help="CPUs, in a container or from Slurm.")] = None,
+    nodes: Annotated[int, Option(metavar="N", help="Run the command on N nodes, each with --gpu.")] = 1,
     timeout: Annotated[str | None, Option(metavar="TIME", help="Such as 30m. A rented host always has one.")] = None,
     grace: Annotated[str, Option(metavar="TIME", help="Between SIGTERM and SIGKILL.")] = "60s",
     hold: Annotated[str, Option(metavar="TIME", help="How long to wait for a store that is down.")] = "10m",

@@ -12,6 +12,7 @@ from facejob.images.engine import translating
 from facejob.providers.gpus import GpuRequest
 from facejob.providers.host_folder import AGENT_LOG, CONTAINER_FOLDER, HostFolder
 from facejob.providers.protocol import HostRequest, Mount, host_name
+from facejob.records.launch import NODE_ADDRESS, NODE_RANK
 from facejob.records.spec import SAVE_SECONDS
 from facejob.store.protocol import NotFound
 from facejob.store.retry import ServiceError
@@ -28,6 +29,7 @@ def start_container(
     user: str,
     network: str | None,
     overlays: Mapping[Mount, DockerMount] = {},
+    rank: int = 0,
 ) -> None:
     """The home and /tmp are in `folder`, where they outlive the container. The caller has made them."""
     spec = request.launch.spec
@@ -38,15 +40,18 @@ def start_container(
         overlays.get(mount) or DockerMount(mount.target, mount.source, "bind", read_only=not mount.writable)
         for mount in (*own, *request.mounts)
     ]
+    env = request.launch.to_env()
+    if request.launch.nodes:
+        env |= {NODE_RANK: str(rank), NODE_ADDRESS: "127.0.0.1" if network == "host" else ""}
     with translating("start the container"):
         container = engine.create_container(
             request.image,
-            name=host_name(request.lease_id),
+            name=host_name(request.lease_id) + f"-{rank}" * bool(rank),
             labels={"facejob.run": request.lease_id},
             entrypoint=["/bin/sh", "-c", f'exec "$@" 2>>{CONTAINER_FOLDER}/{AGENT_LOG}', "sh"],
             command=request.command,
             # The user has no entry in the image, and libraries want a name and a home.
-            environment={"USER": "facejob", "HOME": str(HostFolder(CONTAINER_FOLDER).home), **request.launch.to_env()},
+            environment={"USER": "facejob", "HOME": str(HostFolder(CONTAINER_FOLDER).home), **env},
             user=user,
             stop_timeout=int(spec.grace + SAVE_SECONDS),
             host_config=engine.create_host_config(
@@ -56,6 +61,7 @@ def start_container(
                 shm_size=_SHM_BYTES,
                 mem_limit=memory,
                 memswap_limit=memory,
+                nano_cpus=spec.cpus and spec.cpus * 10**9,
                 device_requests=[DeviceRequest(count=gpus, capabilities=[["gpu"]])] if gpus else None,
             ),
         )
@@ -76,3 +82,12 @@ def remove_container(engine: APIClient, lease_id: str) -> None:
     # It fails while the engine is removing the container by itself. The caller checks what is left.
     with suppress(ServiceError), translating("remove the container"):
         engine.remove_container(host_name(lease_id), v=True, force=True)
+
+
+def remove_followers(engine: APIClient, lease_id: str) -> None:
+    """The containers of the nodes other than 0."""
+    with translating("list the containers"):
+        followers = engine.containers(all=True, filters={"name": f"{host_name(lease_id)}-"})
+    for container in followers:
+        with suppress(ServiceError), translating("remove the container"):
+            engine.remove_container(container["Id"], v=True, force=True)

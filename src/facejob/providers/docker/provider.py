@@ -16,6 +16,7 @@ from facejob.providers.docker.containers import (
     container_state,
     exec_in_container,
     remove_container,
+    remove_followers,
     start_container,
 )
 from facejob.providers.docker.overlays import overlays_for, remove_overlays
@@ -66,6 +67,11 @@ class DockerProvider(LocalProvider):
         rootless = os.getuid() != 0 and "rootless" in str(self._engine.info().get("SecurityOptions"))
         user = "0:0" if rootless else f"{os.getuid()}:{os.getgid()}"
         network = network_for(request.launch, self.settings)
+        if request.launch.nodes:  # An overlay can't be mounted twice.
+            folder.nodes.mkdir(exist_ok=True)
+            for rank in reversed(range(request.launch.spec.nodes)):
+                start_container(self._engine, request, folder, user, network, rank=rank)
+            return lease_id
         if not rootless and (overlays := overlays_for(request, folder)):
             with suppress(ServiceError):  # Not every engine and file system can. The agent then copies the input.
                 start_container(self._engine, request, folder, user, network, overlays)
@@ -95,10 +101,13 @@ class DockerProvider(LocalProvider):
 
     def wake(self, host: Host, request: HostRequest) -> None:
         remove_container(self._engine, host.lease_id)
+        remove_followers(self._engine, host.lease_id)
         super().wake(host, request)
 
     def destroy(self, host: Host) -> None:
         folder = HostFolder(self.root / host.lease_id)
+        if folder.nodes.exists():
+            remove_followers(self._engine, host.lease_id)
         if folder.overlays.exists():
             self._remove_container(host.lease_id)
             if not self._agent_lives(host.lease_id):

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import secrets
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -16,7 +17,7 @@ from facejob.providers.host_folder import CONTAINER_INPUTS, CONTAINER_STORES
 from facejob.providers.protocol import HostRequest, Mount, Provider
 from facejob.records.hosts import Offer
 from facejob.records.ids import SWEEP_START
-from facejob.records.launch import Access, Bootstrap, Launch, expiry_of
+from facejob.records.launch import Access, Bootstrap, Launch, Nodes, expiry_of
 from facejob.records.notice import Hook
 from facejob.records.spec import Environment, Input
 from facejob.runner.hosts.allowance import allowance_for, recovery_allowance
@@ -83,6 +84,8 @@ class HostRequestBuilder:
                 raise FacejobError(f"the secret {missing[0]} is not set.")
             launch.input_access = {i.name: access for i in spec.inputs if (access := self._input_access(i))}
             launch.restarts = self.provider.traits.restarts
+            if spec.nodes > 1:
+                launch.nodes = Nodes(key=secrets.token_hex(32), patience=run.client.boot_limit)
         if self.notify:
             earlier = spent + sum(spec.earlier_tries.values())
             launch.hook = Hook(url=self.notify, usd_per_hour=offer.usd_per_hour, spent_usd=earlier)

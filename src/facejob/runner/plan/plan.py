@@ -29,6 +29,7 @@ from facejob.runner.plan.jobs.job import Job, Variant
 from facejob.runner.plan.jobs.project import project_jobs
 from facejob.runner.plan.quote import Quote
 from facejob.runner.plan.request import RunRequest
+from facejob.runner.plan.resources import check_resources
 from facejob.store.registry import STORES, scheme_of, store_kind
 
 
@@ -121,6 +122,8 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         gpu=gpu,
         disk_gb=request.disk or declared.disk,
         memory_gb=request.memory or declared.memory,
+        cpus=request.cpus,
+        nodes=request.nodes,
         store=client.store_url,
         fallback_store=client.fallback_url,
         timeout=parse_duration(timeout, "the timeout") if timeout else None,
@@ -222,8 +225,7 @@ def _check(plan: Plan) -> None:
     for output in spec.outputs:
         if output.removeprefix("./") in excluded:
             raise FacejobError(f"{output} is both required and excluded.")
-    if spec.memory_gb and not traits.limits_memory:
-        raise FacejobError("--memory limits a container: it needs --on docker, ssh:// or kubernetes.")
+    check_resources(spec)
     if not traits.uses_containers and (spec.environment.apt or spec.environment.dockerfile):
         plan.notes.append(
             f"apt packages and Dockerfiles apply to containers, so --on {spec.provider} goes without them."

@@ -51,6 +51,8 @@ class RunRequest(Model):
     env: dict[str, Text] = {}
     disk: int | None = None
     memory: float | None = None
+    cpus: int | None = None
+    nodes: int = 1
     timeout: Duration | None = None
     grace: Duration = "60s"
     hold: Duration = "10m"

@@ -1,0 +1,162 @@
+"""A node other than 0. It runs its part of the job when the lead says so, and stays until the run is sealed."""
+
+import os
+import re
+import signal
+import socket
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from facejob.agent.job.failure_reasons import explain_exit, memory_kills
+from facejob.agent.job.gpu import check_gpus
+from facejob.agent.job.log import Log
+from facejob.agent.job.process import JobProcess, command_for
+from facejob.agent.nodes.link import Link, Message, with_secrets
+from facejob.base.errors import FacejobError
+from facejob.base.units import KIB, MIB
+from facejob.providers.gpus import GpuRequest
+from facejob.providers.host_folder import EXIT_INTERRUPTED, HostFolder
+from facejob.records.launch import Launch
+from facejob.records.progress import Rendezvous, Result
+from facejob.store.layout import run_records
+from facejob.store.logs import node_prefix
+from facejob.store.registry import open_store
+
+_LONGEST_LINE = 64 * KIB
+_NOT_FOUND = 127
+
+
+class Follower:
+    def __init__(self, launch: Launch, rank: int) -> None:
+        assert launch.nodes
+        self._launch, self._nodes, self._rank = launch, launch.nodes, rank
+        self._folder = HostFolder(os.path.realpath(launch.folder))
+        self._folder.nodes.mkdir(parents=True, exist_ok=True)
+        os.environ.update(launch.env)
+        with tempfile.NamedTemporaryFile(dir=self._folder.nodes) as file:  # The lead keeps the log.
+            self._log = Log(Path(file.name), launch.secret_values())
+        self._sent = 0
+        self._job: JobProcess | None = None
+        self._closing, self._released = False, threading.Event()
+        self._is_sealed = False
+
+    def live(self) -> int:
+        for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
+            signal.signal(number, lambda *_: setattr(self, "_closing", True))
+        refusal = self._prepare()
+        if link := self._find_lead():
+            link.send("hello", rank=self._rank, refusal=refusal)
+            self._send_log(link, to_the_end=True)
+            threading.Thread(target=self._listen, args=[link], daemon=True).start()
+            while not self._job and not self._closing and not self._released.wait(0.02):
+                pass
+            if self._job:
+                self._supervise(self._job, link)
+            while not self._closing and not self._released.wait(0.05):
+                pass
+        return 0 if self._is_sealed else EXIT_INTERRUPTED
+
+    def _prepare(self) -> str | None:
+        """Returns why this node can't run the job."""
+        launch = self._launch
+        try:
+            if launch.spec.gpu:
+                check_gpus(GpuRequest.parse(launch.spec.gpu).count)
+        except FacejobError as error:
+            return str(error)
+        if launch.install:
+            installer = JobProcess(["/bin/sh", "-ec", launch.install], self._folder.root, os.environ, self._log)
+            installer.exited.wait()
+            installer.end_stragglers(self._folder.nodes, 0)
+            return "its dependencies could not be installed; see the log" if installer.exit_code else None
+        return None
+
+    def _find_lead(self) -> Link | None:
+        """Its address is in the store, which all nodes reach. That of an earlier try leads nowhere."""
+        access, deadline = self._launch.stores[0], time.monotonic() + self._nodes.patience
+        records = run_records(open_store(access.url, access.credentials), self._launch.spec.run_id)
+        while not self._closing and time.monotonic() < deadline:
+            with suppress(FacejobError, OSError):
+                if place := records.read(Rendezvous):
+                    return Link(socket.create_connection((place.address, place.port), 5), self._nodes.key, leads=False)
+            with suppress(FacejobError, OSError):
+                ended = self._folder.ended.read_text() if self._folder.ended.exists() else ""
+                if ended == "sealed" or ended.startswith("refused") or records.read(Result):
+                    self._is_sealed = True
+                    return None
+            time.sleep(records.store.pace / 2)
+        return None
+
+    def _listen(self, link: Link) -> None:
+        try:
+            for message in link.messages():
+                self._obey(message, link)
+        finally:
+            link.close()
+            self._released.set()
+
+    def _obey(self, message: Message, link: Link) -> None:
+        fields, job = message.fields, self._job
+        match message.kind:
+            case "start":
+                self._start(fields["command"], fields["env"], fields["unset"], link)
+            case "writers" if job:
+                files = [(path, *writer[:3]) for path, _, writer in job.written()]
+                link.send("writers", question=fields["question"], files=files, living=job.living())
+            case "stop" if job and not job.exited.is_set():
+                job.ask_to_stop()
+            case "kill" if job and not job.exited.is_set():
+                job.kill()
+            case "dismiss":
+                self._is_sealed = True
+                link.close()
+
+    def _start(self, command: Sequence[str], added: Mapping[str, str], unset: Sequence[str], link: Link) -> None:
+        secrets = self._launch.secrets
+        env = {name: value for name, value in os.environ.items() if name not in unset}
+        env |= {name: with_secrets(value, secrets) for name, value in added.items()}
+        words = command_for(self._launch, [with_secrets(word, secrets) for word in command])
+        try:
+            self._job = JobProcess(words, self._folder.work, env, self._log)
+        except OSError as error:
+            link.send("exited", exit_code=_NOT_FOUND, was_killed=False)
+            link.send("finished", explanation=f"{words[0]} can't be run: {error.strerror}", cut_off=[])
+
+    def _supervise(self, job: JobProcess, link: Link) -> None:
+        grace, kills, kill_at = self._launch.spec.grace, memory_kills(), None
+        while True:
+            is_over = job.exited.wait(0.1)
+            self._send_log(link)
+            if kill_at is None and (self._closing or self._released.is_set()):
+                link.send("closing")
+                job.ask_to_stop()
+                kill_at = time.monotonic() + grace
+            if is_over:
+                break
+            if kill_at is not None and time.monotonic() > kill_at:
+                job.kill()
+        link.send("exited", exit_code=job.exit_code, was_killed=job.was_killed)
+        open_files = [path for path, _, _ in job.written()]
+        inodes = job.end_stragglers(self._folder.work, grace)
+        self._send_log(link, to_the_end=True)
+        for_memory = memory_kills() > kills
+        link.send(
+            "finished",
+            explanation=explain_exit(job.exit_code, self._log.tail(), self._folder.root, killed_for_memory=for_memory),
+            cut_off=[path for path in open_files if os.path.exists(path) and os.stat(path).st_ino in inodes],
+        )
+
+    def _send_log(self, link: Link, *, to_the_end: bool = False) -> None:
+        """In whole lines, each with this node's number. A progress bar's redraws count as lines."""
+        while text := self._log.read(self._sent, self._sent + MIB):
+            whole = max(text.rfind(b"\n"), text.rfind(b"\r", 0, -1)) + 1
+            if not whole and not to_the_end and len(text) < _LONGEST_LINE:
+                return
+            text = text[:whole] or text
+            self._sent += len(text)
+            lines = re.sub(rb"(?m)^", node_prefix(self._rank), text.removesuffix(b"\n").removesuffix(b"\r"))
+            link.send("log", lines + b"\n")

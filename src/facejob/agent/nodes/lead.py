@@ -1,0 +1,86 @@
+"""Node 0's side: gathering the followers, starting the job on all nodes, and letting them go."""
+
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+
+from facejob.agent.job.limits import Limits, Stop
+from facejob.agent.job.log import Log
+from facejob.agent.job.process import JobProcess
+from facejob.agent.nodes.gang import Gang
+from facejob.agent.nodes.link import Link, without_secrets
+from facejob.agent.nodes.remote import RemoteNode
+from facejob.agent.nodes.variables import LOOPBACK, free_port, node_variables, own_address
+from facejob.base.text import some
+from facejob.base.units import duration
+from facejob.records.launch import Launch
+from facejob.records.progress import Rendezvous
+from facejob.store.layout import NAMES, Records
+from facejob.store.retry import ServiceError
+
+Spawn = Callable[[Sequence[str], Mapping[str, str]], JobProcess]
+
+
+class Lead:
+    def __init__(self, launch: Launch, limits: Limits, log: Log) -> None:
+        self._launch, self._limits, self._log = launch, limits, log
+        self._address = own_address() if launch.nodes else LOOPBACK
+        self._followers: dict[int, RemoteNode] = {}
+        self._refusal: str | None = None
+
+    def gather(self, records: Records) -> Stop | None:
+        """Wait until all other nodes are ready. Returns why they won't be."""
+        if not (nodes := self._launch.nodes):
+            return None
+        deadline = time.monotonic() + nodes.patience
+        with socket.create_server((LOOPBACK if self._address == LOOPBACK else "", 0), backlog=1024) as server:
+            server.settimeout(0.05)
+            records.write(Rendezvous(address=self._address, port=server.getsockname()[1]))
+            while missing := self._missing():
+                if stop := self._limits.stop() or (Stop("failed", self._refusal) if self._refusal else None):
+                    return stop
+                if time.monotonic() > deadline:
+                    reason = f"node {some(map(str, missing))} did not come within {duration(nodes.patience)}"
+                    return Stop("failed", reason, interrupted=True)
+                with suppress(TimeoutError):
+                    threading.Thread(target=self._greet, args=(server.accept()[0], nodes.key), daemon=True).start()
+        with suppress(ServiceError):
+            records.store.delete([records.prefix + NAMES[Rendezvous]])
+        return None
+
+    def _missing(self) -> list[int]:
+        present = {rank for rank, node in list(self._followers.items()) if not node.loss}
+        return [rank for rank in range(1, self._launch.spec.nodes) if rank not in present]
+
+    def _greet(self, peer: socket.socket, key: str) -> None:
+        with suppress(OSError, StopIteration):
+            link = Link(peer, key, leads=True)
+            hello = next(link.messages()).fields
+            self._followers[hello["rank"]] = RemoteNode(hello["rank"], link, self._log)
+            if hello["refusal"]:
+                self._refusal = f"node {hello['rank']} can't run the job: {hello['refusal']}"
+
+    def start(self, command: Sequence[str], env: Mapping[str, str], spawn: Spawn) -> JobProcess | Gang:
+        spec, secrets, port = self._launch.spec, self._launch.secrets, free_port()
+        own = spawn(command, {**env, **node_variables(spec, 0, self._address, port)})
+        if not self._launch.nodes:
+            return own
+        # What comes from this node's own environment, such as its GPUs' numbers, is not for the others.
+        added = {name: value for name, value in env.items() if os.environ.get(name) != value} | spec.env
+        for rank, node in self._followers.items():
+            variables = added | secrets | node_variables(spec, rank, self._address, port)
+            node.link.send(
+                "start",
+                command=[without_secrets(word, secrets) for word in command],
+                env={name: without_secrets(value, secrets) for name, value in variables.items()},
+                unset=sorted(os.environ.keys() - env.keys()),
+            )
+        return Gang(own, [self._followers[rank] for rank in sorted(self._followers)], self._limits, self._log)
+
+    def dismiss(self) -> None:
+        """The run is sealed, so nothing is needed of the other nodes any more."""
+        for node in self._followers.values():
+            node.link.send("dismiss")
