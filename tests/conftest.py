@@ -14,6 +14,7 @@ from tests.rigs import engine as engines
 from tests.rigs import s3 as servers
 from tests.rigs.hub import Hub
 from tests.rigs.processes import Missing
+from tests.rigs.slurm import slurm_cluster
 from tests.rigs.user import User
 
 settings.register_profile("quick", derandomize=True, database=None, deadline=None, max_examples=100)
@@ -34,7 +35,7 @@ def pytest_runtest_makereport(item, call):
 
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"engine", "cluster"} & set(item.fixturenames):
+        if {"engine", "cluster", "slurm"} & set(item.fixturenames):
             item.add_marker(pytest.mark.slow)
 
 
@@ -85,6 +86,12 @@ def engine():
         builder.write("train.py", "")
         builder("image", "build", "train.py")
     return client
+
+
+@pytest.fixture(scope="module")
+def slurm(tmp_path_factory):
+    with slurm_cluster(tmp_path_factory.mktemp("slurm")) as cluster:
+        yield cluster
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from tests.rigs.hub import Hub
 from tests.rigs.processes import until
 
 LIVE = os.environ.get("FACEJOB_TEST_LIVE")
-PROVIDERS = ["local", "docker", "ssh", "runpod", "vast", "hf", "bare"]
+PROVIDERS = ["local", "docker", "ssh", "slurm", "slurm://", "runpod", "vast", "hf", "bare"]
 """`bare` comes from another package, through its entry point."""
 PLAIN = ("local", "bare")
 _OWN_SETTINGS = dict(os.environ)
@@ -39,6 +39,11 @@ def flags(request, user, tmp_path, prefix):
         if name == "ssh":
             name, env = stack.enter_context(engines.sshd(tmp_path))
             user.env |= env
+        if name.startswith("slurm"):
+            cluster = request.getfixturevalue("slurm")
+            user.env |= cluster.env | {"FACEJOB_SLURM_RUNTIME": "uv"}
+            if name == "slurm://":
+                name, user.env["PATH"] = stack.enter_context(cluster.login_node())
         if name not in ("runpod", "vast", "hf"):
             yield ["--on", name]
             return

@@ -51,7 +51,7 @@ def registry(folder, password_line=None):
 
 
 @contextmanager
-def sshd(folder):
+def sshd(folder, **more):
     """Yields the host's URL, and the variables that make `ssh` use our keys and known hosts."""
     port = free_port()
     for name in "host", "client":
@@ -74,6 +74,7 @@ def sshd(folder):
         "PidFile": "none",
         "MaxSessions": 100,
         "SetEnv": f"FACEJOB_HOME={folder}/remote-home HOME={folder}",
+        **more,
     }
     (folder / "config").write_text("".join(f"{name} {value}\n" for name, value in settings.items()))
     if os.getuid() == 0:

@@ -218,6 +218,9 @@ class Agent:
                 job_started_at=start and start.job_started_at,
                 job_ended_at=time.time(),
             )
+            self._heartbeats.listen_to_folder()
+            if (stop := self._limits.stop()) and stop.status == "cancelled":
+                ending.status, ending.reason, ending.interrupted, ended = stop.status, stop.reason, False, True
         watcher = self._watcher_of(start, ending)
         self._heartbeats.update(accepted=True, started_at=ending.started_at, job_started_at=ending.job_started_at)
         if start and not ended and start.restarts < self._launch.restarts and not self._launch.recovering:

@@ -24,6 +24,14 @@ PROJECT_SETTINGS = (
     "cuda",
     "kubernetes_namespace",
     "kubernetes_storage_class",
+    "slurm_partition",
+    "slurm_account",
+    "slurm_qos",
+    "slurm_constraint",
+    "slurm_modules",
+    "slurm_options",
+    "slurm_time_limit",
+    "slurm_runtime",
 )
 
 
@@ -47,6 +55,16 @@ class Settings:
     cloudflare_url: str = "https://api.cloudflare.com"
     kubernetes_namespace: str | None = None
     kubernetes_storage_class: str | None = None
+    slurm_partition: str | None = None
+    slurm_account: str | None = None
+    slurm_qos: str | None = None
+    slurm_constraint: str | None = None
+    slurm_modules: str | None = None
+    slurm_options: str | None = None
+    slurm_time_limit: str | None = None
+    slurm_runtime: str | None = None
+    slurm_folder: str | None = None
+    slurm_online: str | None = None
     store_was_given: bool = False
     """By a flag, so that commands look nowhere else."""
 

@@ -56,5 +56,6 @@ def _prestart_agent(arguments: list[str]) -> None:
     from facejob.providers.registry import traits_of
 
     settings = load_settings(store=given.get("--store"), on=given.get("--on"))
-    if not traits_of(settings.on).uses_containers if settings.on else "--gpu" not in given:
+    traits = traits_of(settings.on or "local")
+    if not (traits.uses_containers or traits.has_login_node) and (settings.on or "--gpu" not in given):
         prestart_agent(settings.store)

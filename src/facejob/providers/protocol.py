@@ -3,8 +3,9 @@
 import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from facejob.base.errors import FacejobError
@@ -13,7 +14,8 @@ from facejob.providers.gpus import GpuRequest
 from facejob.providers.registry import traits_of
 from facejob.records.base import RUN_ID_PATTERN
 from facejob.records.hosts import Offer
-from facejob.records.launch import Launch, ReleaseCalls
+from facejob.records.launch import Access, Launch, ReleaseCalls
+from facejob.records.spec import Spec
 from facejob.store.protocol import Store
 
 if TYPE_CHECKING:
@@ -22,8 +24,9 @@ if TYPE_CHECKING:
 LAST_PIECE = "."
 """Ends a launch that is handed over in pieces."""
 
-HostState = Literal["booting", "running", "held", "stopped", "failed"]
-"""A `held` host was parked, and a `stopped` one's agent left or died; both keep their disk.
+HostState = Literal["queued", "booting", "running", "held", "stopped", "failed"]
+"""A `queued` host waits for a scheduler, perhaps between two tries of its job.
+A `held` host was parked, and a `stopped` one's agent left or died; both keep their disk.
 A `failed` host will not start."""
 
 
@@ -106,9 +109,20 @@ class HostRequest:
     """Hosts of one lane run one after another."""
 
 
+class Prepared(NamedTuple):
+    """What a job runs in, on a provider that has a login node."""
+
+    python: str
+    code: str
+    wrapper: tuple[str, ...] = ()
+    image: str | None = None
+
+
 class Provider(ABC):
     pace: float = 1
     """Seconds between polls."""
+    reaches_stores = True
+    """False if its hosts have no network, so that every run goes through its staging store."""
 
     def __init__(self, name: str, settings: Settings) -> None:
         self.name, self.settings, self.traits = name, settings, traits_of(name)
@@ -136,6 +150,18 @@ class Provider(ABC):
 
     def staging_store(self) -> str:
         """The URL of the store on its machine, if it has the trait `has_staging_store`."""
+        raise NotImplementedError
+
+    def deliver(self, run_id: str, home: Access) -> bool:
+        """Copy a sealed run from the staging store without passing through this machine. False if it can't."""
+        return False
+
+    def prepare(self, spec: Spec, code: Path, show: Callable[[str], None]) -> Prepared:
+        """With the trait `has_login_node`: put the job's code and environment where its hosts see them."""
+        raise NotImplementedError
+
+    def preview(self, spec: Spec, runs: int, max_parallel: int) -> str:
+        """With the trait `has_login_node`: the batch script, for a dry run."""
         raise NotImplementedError
 
     @abstractmethod

@@ -31,6 +31,16 @@ class ProviderKind:
 
 _RENTED = Traits(rents=True, has_shell=True, private_images="needs login")
 _OWN_ENGINE = Traits(runs_in="built image", leaves_only_records=True, limits_memory=True, limits_cpus=True, has_shell=True)
+_SLURM = Traits(
+    runs_in="process",
+    has_login_node=True,
+    has_staging_store=True,
+    limits_memory=True,
+    limits_cpus=True,
+    spans_nodes=True,
+    restarts=10_000,  # They end sooner, once they make no progress.
+    takes_whole_sweep=True,
+)
 PROVIDERS = Registry(
     "facejob.providers",
     ProviderKind,
@@ -46,6 +56,8 @@ PROVIDERS = Registry(
         "ssh://": ProviderKind(
             "facejob.providers.ssh:SshProvider", replace(_OWN_ENGINE, has_staging_store=True), address="USER@HOST"
         ),
+        "slurm": ProviderKind("facejob.providers.slurm.provider:SlurmProvider", replace(_SLURM, shares_our_disk=True)),
+        "slurm://": ProviderKind("facejob.providers.slurm.provider:SlurmProvider", _SLURM, address="USER@HOST"),
         "runpod": ProviderKind(
             "facejob.providers.runpod.provider:RunPodProvider",
             replace(_RENTED, has_small_system_disk=True),

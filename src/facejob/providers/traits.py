@@ -15,6 +15,8 @@ class Traits:
     shares_our_disk: bool = False
     has_staging_store: bool = False
     """A run that is bound for a folder here is first stored on the provider's machine."""
+    has_login_node: bool = False
+    """A batch scheduler gives out its hosts. They share a disk with a machine on which their runs are prepared."""
     leaves_only_records: bool = False
     """Once its agent has sealed the run and left, nothing runs or bills, and the job's files are gone."""
     has_small_system_disk: bool = False

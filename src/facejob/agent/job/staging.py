@@ -38,7 +38,7 @@ def stage(launch: Launch, records: Records, folder: HostFolder, resume_from: str
         path, digest = stage_input(given, launch.input_access.get(given.name), records.store, folder.inputs)
         (folder.work / given.name).symlink_to(path)
         staged.env[f"FACEJOB_INPUT_{given.name.upper().replace('-', '_')}"] = str(path)
-        if digest:
+        if digest := digest or given.digest:
             staged.input_digests[given.name] = digest
     if resume_from:
         staged.restored = restore(Records(records.store, resume_from), records, launch.spec, folder, staged.code_hashes)

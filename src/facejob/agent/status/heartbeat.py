@@ -51,8 +51,11 @@ class HeartbeatSender:
     def follow_folder(self) -> None:
         while not self.stopped.wait(_LOCAL_SECONDS):
             self.update(**self.saving())
-            with suppress(FacejobError):
-                self._limits.obey(self._local.read(RunControl))
+            self.listen_to_folder()
+
+    def listen_to_folder(self) -> None:
+        with suppress(FacejobError):
+            self._limits.obey(self._local.read(RunControl))
 
     def follow_store(self, records: Records) -> None:
         pacing = Pacing(records.store.pace, time.monotonic(), self.heartbeat)

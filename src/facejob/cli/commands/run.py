@@ -40,7 +40,10 @@ def _request(
     note: Annotated[str | None, Option(metavar="TEXT", help="What it is for.")] = None,
     on: Annotated[
         str | None,
-        Option(metavar="PROVIDER", help="local, docker, ssh://USER@HOST, runpod, vast, hf or kubernetes."),
+        Option(
+            metavar="PROVIDER",
+            help="local, docker, ssh://HOST, slurm[://HOST], runpod, vast, hf or kubernetes.",
+        ),
     ] = None,
     gpu: Annotated[str | None, Option(metavar="TYPE[:N]", help="Such as a100, h100:2, 40gb or cheap.")] = None,
     store: Store = None,
@@ -199,6 +202,7 @@ def sweep(
 
             plan = plan_only(client, request.model_copy(update={"max_cost": None}), space.cells(request.params))
             plan.runs, plan.total_limit = len(plan.variants), request.max_cost
+            plan.max_parallel = max_parallel
             print_plan(client, plan, as_json=as_json)
             return
         confirm = confirming(client, yes)

@@ -3,7 +3,7 @@
 import shlex
 from typing import Any
 
-from facejob.base.text import one_line
+from facejob.base.text import log_text, one_line
 from facejob.base.units import counted, duration, size, usd
 from facejob.cli.views.output import emit_json, print_fields
 from facejob.providers.registry import traits_of
@@ -12,6 +12,7 @@ from facejob.reports.tables import shown
 from facejob.runner.client import Client
 from facejob.runner.hosts.offers import disk_for
 from facejob.runner.hosts.runtime import describe_runtime
+from facejob.runner.plan.dry_run import batch_script
 from facejob.runner.plan.plan import Plan
 
 _MOST_FILES = 8
@@ -69,6 +70,7 @@ def print_plan(client: Client, plan: Plan, *, as_json: bool) -> None:
     if as_json:
         emit_json(_document(client, plan))
         return
+    script = batch_script(client, plan)
     print(f"Dry run of {one_line(spec.job)}: nothing was built, uploaded or rented.")
     gates = ", ".join(spec.gates or spec.job_gates)
     print_fields(
@@ -93,6 +95,7 @@ def print_plan(client: Client, plan: Plan, *, as_json: bool) -> None:
             ),
             *(("input", f"{i.name}={i.source}{f' ({size(i.size)})' * bool(i.size)}") for i in spec.inputs),
             ("on", " or ".join(plan.providers) or "a rented host"),
+            ("nodes", spec.nodes > 1 and spec.nodes),
             ("image", describe_runtime(client, spec)),
             *quote_fields(plan),
             ("store", spec.store),
@@ -103,6 +106,8 @@ def print_plan(client: Client, plan: Plan, *, as_json: bool) -> None:
             *(("note", note) for note in plan.notes),
         ]
     )
+    if script:
+        print(f"\nThe batch script:\n\n{log_text(script)}")
     if plan.left_to_set_up:
         print(
             "Left to set up:",
@@ -123,6 +128,7 @@ def _document(client: Client, plan: Plan) -> dict[str, Any]:
         "inputs",
         "outputs",
         "gpu",
+        "nodes",
         "timeout",
         "store",
         "fallback_store",
@@ -139,6 +145,7 @@ def _document(client: Client, plan: Plan) -> dict[str, Any]:
         "gates": spec.gates or spec.job_gates,
         "quote": plan.quote,
         "max_run_seconds": plan.quote.max_run_seconds if plan.quote else spec.timeout,
+        "batch_script": batch_script(client, plan),
         "left_to_set_up": plan.left_to_set_up,
         "notes": plan.notes,
     }

@@ -148,6 +148,8 @@ class Boot:
                 if heartbeat and heartbeat.accepted and _is_cancelled(run):
                     run.control(cancel=True)
                     return True
+                if host and host.state == "queued":  # That may take days, and is followed like the rest of the run.
+                    return True
                 if not host_files and _is_cancelled(run):
                     return False
             except ServiceError as error:

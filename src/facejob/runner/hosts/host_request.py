@@ -12,7 +12,7 @@ from facejob.base.errors import FacejobError
 from facejob.base.secrets import find_secret
 from facejob.images import recipe
 from facejob.inputs.protocol import Recipient
-from facejob.inputs.registry import source_of
+from facejob.inputs.registry import path_here, source_of
 from facejob.providers.host_folder import CONTAINER_INPUTS, CONTAINER_STORES
 from facejob.providers.protocol import HostRequest, Mount, Provider
 from facejob.records.hosts import Offer
@@ -75,6 +75,7 @@ class HostRequestBuilder:
             env={name: os.environ[name] for name in _SHARED_SETTINGS if name in os.environ},
             code=runtime.code,
             python=runtime.python,
+            wrapper=list(runtime.wrapper),
             controls=self.provider.release_calls(),
             recovering=self.recovering,
             caches_in_folder=self.provider.traits.has_small_system_disk,
@@ -128,9 +129,12 @@ class HostRequestBuilder:
 
     def store_access(self, url: str, number: int) -> Access:
         run, own = self.run, run_prefix(self.run.id)
-        if self._on_this_machine:
+        has_login_node = self.provider.traits.has_login_node
+        if self._on_this_machine and not has_login_node:
             return Access(url=url)
         store = run.client.store(url)
+        if store_kind(url).mountable and has_login_node:
+            return Access(url=str(store.root))
         if store_kind(url).mountable:
             # The job can read the store, but can write only its own run.
             root, inside = str(store.root), f"{CONTAINER_STORES}/{number}"
@@ -151,7 +155,8 @@ class HostRequestBuilder:
     def _input_access(self, given: Input) -> Access | None:
         host = Recipient(
             rented=self.provider.traits.rents,
-            sees_our_files=self._on_this_machine,
+            # A batch job doesn't inherit our variables, so it needs the keys to all but a path.
+            sees_our_files=self._on_this_machine and bool(path_here(given) or not self.provider.traits.has_login_node),
             seconds=self._seconds,
             settings=self.run.client.settings,
             open_store=self.run.client.store,

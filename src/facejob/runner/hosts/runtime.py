@@ -22,6 +22,7 @@ class Runtime:
     python: str = "python3"
     code: str | None = None
     """Where the host finds the code's tar, if not in the store."""
+    wrapper: tuple[str, ...] = ()
     bootstraps: bool = False
     login: RegistryLogin | None = field(default=None, repr=False)
 
@@ -29,6 +30,8 @@ class Runtime:
 def describe_runtime(client: Client, spec: Spec) -> str:
     base = spec.environment.dockerfile or spec.environment.base_image or recipe.DEFAULT_BASE
     traits = traits_of(spec.provider)
+    if traits.has_login_node:
+        return "prepared on the login node: a cached environment, or the job's image for Apptainer"
     if not traits.uses_containers:
         return "none: a Python on this machine"
     if not traits.pulls_images:
@@ -41,6 +44,8 @@ def describe_runtime(client: Client, spec: Spec) -> str:
 def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
     settings, environment, show = client.settings, spec.environment, client.reporter.step
     traits = traits_of(spec.provider)
+    if traits.has_login_node:
+        return Runtime(**client.provider(spec.provider).prepare(spec, code.path, show)._asdict())
     if not traits.uses_containers:
         from facejob.images.local_python import python_for
 

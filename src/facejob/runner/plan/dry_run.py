@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from facejob.inputs.registry import path_here
+from facejob.providers.registry import traits_of
 from facejob.runner.client import Client
 from facejob.runner.plan.plan import Plan, make_plan
 from facejob.runner.plan.renting import add_quote, narrow_providers
@@ -21,3 +22,9 @@ def plan_only(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         narrow_providers(plan)
         add_quote(client, plan, dry_run=True)
     return plan
+
+
+def batch_script(client: Client, plan: Plan) -> str | None:
+    if not traits_of(plan.spec.provider).has_login_node:
+        return None
+    return client.provider(plan.spec.provider).preview(plan.spec, plan.runs, plan.max_parallel)

@@ -91,7 +91,7 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
     provider, traits = providers[0], traits_of(providers[0])
     if traits.rents:
         gpu = gpu or "cheap"
-    elif not request.gpu and traits.shares_our_disk:
+    elif not request.gpu and traits.shares_our_disk and not traits.has_login_node:
         gpu = None  # A job's GPU is what to rent. This machine has what it has.
     if gpu:
         GpuRequest.parse(gpu)
@@ -226,7 +226,7 @@ def _check(plan: Plan) -> None:
         if output.removeprefix("./") in excluded:
             raise FacejobError(f"{output} is both required and excluded.")
     check_resources(spec)
-    if not traits.uses_containers and (spec.environment.apt or spec.environment.dockerfile):
+    if not (traits.uses_containers or traits.has_login_node) and (spec.environment.apt or spec.environment.dockerfile):
         plan.notes.append(
             f"apt packages and Dockerfiles apply to containers, so --on {spec.provider} goes without them."
         )
@@ -241,7 +241,7 @@ def _check(plan: Plan) -> None:
             "hf://buckets/OWNER/NAME, or run `facejob setup`."
         )
     if traits.has_staging_store and spec.fallback_store and store_kind(spec.fallback_store).on_this_machine:
-        raise FacejobError("an SSH host can't fall back on a folder here. Its own disk holds the outputs.")
+        raise FacejobError(f"{spec.provider} can't fall back on a folder here. Its own disk holds the outputs.")
     added = [scheme for url in stores if (scheme := scheme_of(url)) not in STORES.built_in]
     added += [given.kind for given in spec.inputs if given.kind not in INPUTS.built_in]
     if added and traits.uses_containers:

@@ -147,5 +147,8 @@ class Run:
     def control(self, **changes: object) -> None:
         """Tell the agent, through its folder if we can see it, which works while the store is down."""
         host_files = self.host_files
-        records = host_files if host_files and self.find_host() else self.primary
+        host = self.find_host() if host_files else None
+        records = host_files if host_files and host else self.primary
         records.write((records.read(RunControl) or RunControl()).model_copy(update=changes))
+        if changes.get("cancel") and host and host.state == "queued" and self.provider:
+            self.provider.park(host)  # No agent is listening. The one that is woken seals the run.

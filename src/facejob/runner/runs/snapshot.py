@@ -137,7 +137,7 @@ def _read(run: Run, *, busy: bool) -> Snapshot:
     except FacejobError as error:
         seen = replace(seen, provider_trouble=str(error))
     found, failure = None, None
-    if not (seen.host and seen.host.state in ("running", "held") and run.host_files):
+    if not (seen.host and seen.host.state in ("queued", "running", "held") and run.host_files):
         try:
             found, failure = run.result()
         except CorruptError:

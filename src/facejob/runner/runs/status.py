@@ -61,6 +61,8 @@ def _unfinished(seen: Snapshot, state: RunState) -> None:
         state.status, state.reason = heartbeat.status, heartbeat.detail
     if host and not (heartbeat and heartbeat.accepted):
         state.reason = host.detail
+    if host and host.state == "queued":
+        state.status, state.reason = "queued", host.detail
     if seen.busy:
         state.status = "saving" if state.status == "held" else state.status
         return

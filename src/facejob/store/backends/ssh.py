@@ -6,9 +6,12 @@ import shlex
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from facejob.base.errors import FacejobError
@@ -23,6 +26,15 @@ sync "$partial" && mv "$partial" "$1" && sync "${1%/*}" && sha256sum < "$1"
 """
 _READ = f'[ -f "$1" ] || exit {_MISSING}; dd if="$1" bs=1M iflag=skip_bytes,count_bytes status=none $2'
 _LIST = """[ ! -d "$1" ] || find "$1" -ignore_readdir_race -type f ! -name '.partial-*' -printf '%s %P\\0'"""
+_MOST_SESSIONS = 6  # A server allows 10 on one connection, and ssh would log in anew for more.
+
+
+class _Login(NamedTuple):
+    is_the_users: bool
+    sessions: threading.Semaphore
+
+
+_LOGINS: dict[str, _Login] = {}
 
 
 def _sharing_options() -> list[str]:
@@ -43,9 +55,26 @@ class SshHost:
         found = re.fullmatch(r"ssh://((?:\w[\w.-]*@)?\w[\w.-]*)(?::([0-9]+))?", self.url)
         if not found:
             raise FacejobError("write an SSH host as ssh://USER@HOST[:PORT], with no password.")
-        options = ["BatchMode=yes", "ConnectTimeout=15", "ServerAliveInterval=10", *_sharing_options()]
-        port = ["-p", found[2]] if found[2] else []
-        self._command = ["ssh", *(f"-o{option}" for option in options), *port, "--", found[1]]
+        self._sharing = [f"-o{option}" for option in _sharing_options()]
+        self._destination = [*(["-p", found[2]] if found[2] else []), "--", found[1]]
+
+    def command(self, words: Sequence[str], *options: str, terminal: bool = False) -> list[str]:
+        """Of two values for one option, ssh takes the first."""
+        login = _LOGINS.get(self.url)
+        sharing = [] if login and login.is_the_users else self._sharing
+        usual = ["-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=10", *["-t"] * terminal]
+        return ["ssh", *options, *usual, *sharing, *self._destination, shlex.join(words)]
+
+    def stay_logged_in(self) -> None:
+        """Open one connection for hours, or use the user's own. This one call may ask for a second factor."""
+        if self.url in _LOGINS:
+            return
+        with suppress(FileNotFoundError), tempfile.TemporaryFile() as errors:
+            call = partial(subprocess.call, stdin=subprocess.DEVNULL, stdout=subprocess.DEVNULL, stderr=errors)
+            is_the_users = call(["ssh", "-O", "check", *self._destination]) == 0
+            if not is_the_users:
+                call(self.command(["true"], "-oBatchMode=no", "-oControlPersist=4h"))
+            _LOGINS[self.url] = _Login(is_the_users, threading.Semaphore(_MOST_SESSIONS))
 
     def command(self, words: Sequence[str], *, terminal: bool = False) -> list[str]:
         program, *rest = self._command
@@ -55,7 +84,7 @@ class SshHost:
         """The output of a shell script. Its arguments stay text."""
         command = self.command(["sh", "-c", script, "sh", *arguments])
         pipe = subprocess.PIPE
-        with tempfile.TemporaryFile() as errors:
+        with _LOGINS[self.url].sessions if self.url in _LOGINS else nullcontext(), tempfile.TemporaryFile() as errors:
             try:
                 process = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=errors)
             except FileNotFoundError:
