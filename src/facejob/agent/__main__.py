@@ -18,8 +18,8 @@ def main() -> int:
     if platform.libc_ver()[0] == "glibc":  # Each thread's own arena would keep the parts that it has sent.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     from facejob.agent.lifecycle import Agent
-    from facejob.agent.shell.listener import listen_for_ssh
     from facejob.agent.nodes.variables import own_rank
+    from facejob.agent.shell.listener import listen_for_ssh
     from facejob.records.launch import Launch
     from facejob.store.registry import STORES
 

@@ -30,7 +30,9 @@ class ProviderKind:
 
 
 _RENTED = Traits(rents=True, has_shell=True, private_images="needs login")
-_OWN_ENGINE = Traits(runs_in="built image", leaves_only_records=True, limits_memory=True, limits_cpus=True, has_shell=True)
+_OWN_ENGINE = Traits(
+    runs_in="built image", leaves_only_records=True, limits_memory=True, limits_cpus=True, has_shell=True
+)
 _SLURM = Traits(
     runs_in="process",
     has_login_node=True,
@@ -40,6 +42,7 @@ _SLURM = Traits(
     spans_nodes=True,
     restarts=10_000,  # They end sooner, once they make no progress.
     takes_whole_sweep=True,
+    has_shell=True,
 )
 PROVIDERS = Registry(
     "facejob.providers",

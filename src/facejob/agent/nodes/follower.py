@@ -65,7 +65,7 @@ class Follower:
         launch = self._launch
         try:
             if launch.spec.gpu:
-                check_gpus(GpuRequest.parse(launch.spec.gpu).count)
+                check_gpus(GpuRequest.parse(launch.spec.gpu))
         except FacejobError as error:
             return str(error)
         if launch.install:

@@ -2,7 +2,7 @@
 
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
@@ -38,6 +38,11 @@ mkdir -p "$1/.batch" && cd "$1/.batch" && cat >launch && printf %s "$3" >script.
 _RECOVER = """
 cd "$1/.batch" && rm -f launch && { "$3" -E -P -m facejob.agent --stdin "" >>slurm.log 2>&1; true; } &&
 echo "$2 over $(date +%s)" >state
+"""
+_JOIN = """
+job=$(squeue --noheader --jobs "$1" --format %A); shift
+exec env -i PATH="$PATH" HOME="$HOME" ${TERM:+TERM="$TERM"} ${SLURM_CONF:+SLURM_CONF="$SLURM_CONF"} \\
+    srun --jobid="$job" --overlap --relative=0 --nodes=1 --ntasks=1 --mpi=none --chdir=/ --quiet --unbuffered "$@"
 """
 _WITHDRAW = 'cd "$1/.batch" && rm -f launch && touch ../job.log && echo "$2 over $(date +%s)" >state'
 _REMOVE = 'rm -rf "$1" 2>/dev/null || { chmod -R u+rwX "$1"; rm -rf "$1"; }'
@@ -171,6 +176,9 @@ class SlurmProvider(Provider):
         """True once no agent runs, or is going to."""
         note, job = Note.parse(self._read(lease_id, batch.STATE)), self._job_of(lease_id)
         return not job or bool(note and note.phase == "over") or self._queue.cancel(job[0])
+
+    def exec_command(self, host: Host, command: Sequence[str], *, terminal: bool) -> list[str]:
+        return self._login.command(_JOIN, host.id, *["--pty"] * terminal, *command, terminal=terminal)
 
     def park(self, host: Host) -> None:
         if not self._job_of(host.lease_id):

@@ -62,7 +62,8 @@ class SshHost:
         """Of two values for one option, ssh takes the first."""
         login = _LOGINS.get(self.url)
         sharing = [] if login and login.is_the_users else self._sharing
-        usual = ["-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=10", *["-t"] * terminal]
+        usual = ["-oBatchMode=yes", "-oConnectTimeout=15", "-oServerAliveInterval=10"]
+        usual += ["-tt", "-oLogLevel=ERROR"] * terminal
         return ["ssh", *options, *usual, *sharing, *self._destination, shlex.join(words)]
 
     def stay_logged_in(self) -> None:
@@ -75,10 +76,6 @@ class SshHost:
             if not is_the_users:
                 call(self.command(["true"], "-oBatchMode=no", "-oControlPersist=4h"))
             _LOGINS[self.url] = _Login(is_the_users, threading.Semaphore(_MOST_SESSIONS))
-
-    def command(self, words: Sequence[str], *, terminal: bool = False) -> list[str]:
-        program, *rest = self._command
-        return [program, *(["-tt", "-oLogLevel=ERROR"] if terminal else []), *rest, shlex.join(words)]
 
     def run(self, script: str, *arguments: str, stdin: Iterable[bytes] = ()) -> Generator[bytes, None, None]:
         """The output of a shell script. Its arguments stay text."""
