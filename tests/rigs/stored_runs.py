@@ -1,12 +1,13 @@
 """Finished runs written straight into a store, for tests that need many."""
 
 import hashlib
+import secrets
 import time
 
 from facejob.base.settings import Settings
 from facejob.records.hosts import Hosts
 from facejob.records.ids import new_run_id
-from facejob.records.manifest import Manifest
+from facejob.records.manifest import FileEntry, Manifest
 from facejob.records.progress import Result
 from facejob.records.spec import Code, Environment, Spec
 from facejob.runner.client import Client
@@ -26,7 +27,7 @@ class Shelf:
         """As a new command would have it."""
         return Client(Settings(home=self.folder / home, store=str(self.folder / "store")))
 
-    def add(self, run_id=None, *, status="succeeded", metrics=None, code=None, packages=None, files=(), **fields):
+    def add(self, run_id=None, *, status="succeeded", metrics=None, code=None, packages=None, files=None, **fields):
         self._clock += 1
         tar = b"".join(tar_header(n, len(data)) + data + tar_padding(len(data)) for n, data in (code or {}).items())
         tar, args = tar + TAR_END, fields.setdefault("args", [])
@@ -42,12 +43,13 @@ class Shelf:
         self.store.put(records.prefix + CODE, tar)
         self.store.put(index_key(spec), b"")
         add_name(self.store, spec, spec.name)
+        entries = [self._store(records, name, data) for name, data in (files or {}).items()]
         times = dict.fromkeys(("started_at", "job_started_at", "job_ended_at", "sealed_at"), spec.created_at + 0.5)
         result = Result(
             status=status,
             reason="",
-            manifest=records.commit(Manifest(files=list(files))),
-            file_count=len(files),
+            manifest=records.commit(Manifest(files=entries)),
+            file_count=len(entries),
             metrics=metrics or {},
             packages=packages or {},
             **times,
@@ -55,6 +57,11 @@ class Shelf:
         for record in spec, result, Hosts(teardown="confirmed"):
             records.write(record)
         return spec.run_id
+
+    def _store(self, records, name, data):
+        key = f"files/{secrets.token_hex(4)}/file"
+        self.store.put(records.prefix + key, data)
+        return FileEntry(path=name, size=len(data), sha256=hashlib.sha256(data).hexdigest(), key=key)
 
     def run(self, typed):
         return find_run(self.client(), typed)

@@ -1,10 +1,11 @@
 """The tree of commands."""
 
+from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
-from facejob.cli.commands import account, artifacts, history, inside, jobs, results, run, runs
+from facejob.cli.commands import account, artifacts, history, inside, jobs, results, run, runs, tidy
 
 _STYLE: dict[str, Any] = {
     "rich_markup_mode": None,
@@ -44,12 +45,13 @@ for command in (
     results.ui,
     account.gpus,
     account.gc,
+    tidy.storage,
     account.doctor,
     account.setup,
 ):
     app.command()(command)
 
-for name, summary, commands in [
+_GROUPS: list[tuple[str, str, dict[str, Callable[..., None]]]] = [
     ("jobs", "List and describe jobs.", {"list": jobs.list_jobs, "show": jobs.show}),
     (
         "runs",
@@ -63,27 +65,30 @@ for name, summary, commands in [
             "wait": runs.wait,
             "cancel": runs.cancel,
             "extend": runs.extend,
-            "rm": runs.remove,
+            "rm": tidy.remove,
         },
     ),
     (
         "artifacts",
-        "List, fetch and verify a run's files.",
+        "List, fetch, verify and prune a run's files.",
         {
             "list": artifacts.list_files,
             "get": artifacts.get,
             "verify": artifacts.verify,
             "code": artifacts.code,
+            "prune": tidy.prune_artifacts,
         },
     ),
+    ("cache", "Clear what can be made again.", {"prune": tidy.prune_cache}),
     ("image", "Build and push a job's image.", {"build": jobs.build, "push": jobs.push}),
     (
         "secrets",
         "Keep secrets in the system's keyring.",
         {"set": account.set_secret, "list": account.list_secrets, "rm": account.remove_secret},
     ),
-]:
+]
+for name, summary, commands in _GROUPS:
     group = typer.Typer(help=summary, **_STYLE)
     for verb, function in commands.items():
-        group.command(verb)(function)  # type: ignore[type-var]
+        group.command(verb)(function)
     app.add_typer(group, name=name)

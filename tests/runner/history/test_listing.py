@@ -13,7 +13,7 @@ from facejob.base.errors import FacejobError
 from facejob.cli.views.run_table import as_csv
 from facejob.runner.history import catalog
 from facejob.runner.history.listing import list_runs
-from facejob.runner.history.query import Condition, Query, parse_since
+from facejob.runner.history.query import Condition, Query, parse_moment
 from facejob.store.layout import index_key
 from tests.rigs.stored_runs import Shelf
 
@@ -37,6 +37,7 @@ def runs(tmp_path_factory):
         (Query(), "none nan b a old"),
         (Query(tags=["x", "y"]), "b"),
         (Query(statuses=["Failed, timed-out"]), "none nan"),
+        (Query(before="2d"), "old"),
         (Query(jobs=["./src/eval.py"]), "old"),
         (Query(jobs=["eval"], users=["Ann"]), "old"),
         (Query(since="2d", where=["accuracy ≥ .9"]), "b"),
@@ -77,7 +78,7 @@ def test_what_cannot_be_meant(runs, typed, said):
 
 @given(st.text("a.0-1e<>=! T:wd"))
 def test_any_text_is_read_or_refused(text):
-    for parse in Condition.parse, parse_since:
+    for parse in Condition.parse, parse_moment:
         try:
             assert parse(text) is not None
         except FacejobError as error:

@@ -17,6 +17,7 @@ Statuses = Annotated[list[str] | None, Option("--status", metavar="STATUS", help
 Jobs = Annotated[list[str] | None, Option("--job", metavar="JOB", help="Such as train.py.")]
 Users = Annotated[list[str] | None, Option("--user", metavar="NAME", help="Who started it.")]
 Since = Annotated[str | None, Option("--since", metavar="TIME", help="Such as 12h, 3d or 2027-01-31.")]
+Before = Annotated[str | None, Option("--before", metavar="TIME", help="Older than that, such as 30d.")]
 Where = Annotated[
     list[str] | None, Option("--where", metavar="EXPR", help="Of a metric or parameter, such as 'accuracy>0.9'.")
 ]
@@ -24,7 +25,14 @@ _SHOWN = 20
 
 
 def query_of(
-    tags: Tags, statuses: Statuses, jobs: Jobs, users: Users, since: Since, where: Where, sort: str | None = None
+    tags: Tags,
+    statuses: Statuses,
+    jobs: Jobs,
+    users: Users,
+    since: Since,
+    before: Before,
+    where: Where,
+    sort: str | None = None,
 ) -> "Query":
     from facejob.runner.history.query import Query
 
@@ -34,6 +42,7 @@ def query_of(
         jobs=jobs or (),
         users=users or (),
         since=since,
+        before=before,
         where=where or (),
         sort=sort,
     )
@@ -46,6 +55,7 @@ def list_runs(
     jobs: Jobs = None,
     users: Users = None,
     since: Since = None,
+    before: Before = None,
     where: Where = None,
     sort: Annotated[str | None, Option(metavar="METRIC[:min|max]", help="Best first.")] = None,
     columns: Annotated[
@@ -69,7 +79,7 @@ def list_runs(
         raise FacejobError(f"`runs list` takes filters, such as --tag {file} or --job {file}, and no argument.")
     if as_csv and as_json and not file:
         raise FacejobError("give either --csv or --json.")
-    query = query_of(tags, statuses, jobs, users, since, where, sort)
+    query = query_of(tags, statuses, jobs, users, since, before, where, sort)
     with client_for(store, as_json) as client:
         limit = (0 if as_csv else _SHOWN) if limit is None else limit
         found = listing.list_runs(client, query, limit or None)

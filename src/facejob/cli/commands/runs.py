@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from facejob.base.errors import FacejobError
-from facejob.cli.commands.options import Json, RunName, Store, Yes, client_for
+from facejob.cli.commands.options import Json, RunName, Store, client_for
 
 
 def _print_receipt(run: str, store: str | None, as_json: bool, *, full: bool) -> None:
@@ -91,28 +91,6 @@ def extend(
             else ""
         )
         return print(f"Run {found.id} now has a timeout of {duration(seconds)}{cost}.")
-
-
-def remove(
-    run: RunName,
-    discard: Annotated[bool, Option("--discard", help="Also throw away outputs that are held on a host.")] = False,
-    yes: Yes = False,
-    store: Store = None,
-    as_json: Json = False,
-) -> None:
-    """Delete a run and its files."""
-    from facejob.base.text import one_line
-    from facejob.cli.views.output import ask, emit_json
-    from facejob.runner.drive import actions
-    from facejob.runner.runs.lookup import find_run
-
-    with client_for(store, as_json) as client:
-        found = find_run(client, run, deleting=True)
-        question = f"Delete run {found.id} ({one_line(found.spec.job)}) and all its files, for good?"
-        removed = actions.remove(found, lambda: yes or ask(question), discard=discard)
-        if as_json:
-            return emit_json({"run_id": found.id, "removed": removed})
-        return print(f"Removed run {found.id}." if removed else "Nothing was removed.")
 
 
 def logs(

@@ -65,10 +65,19 @@ class Catalog:
                 )
 
     def newest_first(self) -> list[Summary]:
-        rows: Iterable[Summary] = self._rows.values()
-        if self._client.settings.store_was_given:
-            rows = (row for row in rows if row.run_id in self._stored)
+        """Unless a store was given, with this machine's runs in other stores."""
+        rows = self.stored() if self._client.settings.store_was_given else self._rows.values()
         return sorted(rows, key=attrgetter("created_at"), reverse=True)
+
+    def stored(self) -> list[Summary]:
+        return [row for row in self._rows.values() if row.run_id in self._stored]
+
+    def find(self, run_id: str) -> Summary | None:
+        return self._rows.get(run_id)
+
+    def unread(self) -> list[str]:
+        """Runs in the index whose records are missing or damaged."""
+        return sorted(self._stored - self._rows.keys())
 
     def refresh(self, *, whole: bool = False) -> None:
         """Raises if the store doesn't answer: an old list would pass for today's."""
@@ -96,7 +105,7 @@ class Catalog:
         self._edits = known | applied
         if self.is_whole:
             self._listed_at = time.time()
-        if changed or whole or applied.keys() & kept.keys():
+        if changed or applied.keys() & kept.keys():
             self._save()
 
     def _list_index(self) -> set[str]:

@@ -127,7 +127,7 @@ class Condition(NamedTuple):
         return compare(folded(str(value)), folded(str(self.value)))
 
 
-def parse_since(text: str) -> float:
+def parse_moment(text: str, flag: str = "--since") -> float:
     """A time ago, or a date or time on this machine's clock."""
     typed = text.strip().lower().removesuffix(" ago")
     if typed in ("today", "yesterday"):
@@ -138,10 +138,10 @@ def parse_since(text: str) -> float:
     if weeks := re.fullmatch(r"(\d{1,3})\s*w(?:eeks?)?", typed):
         return time.time() - int(weeks[1]) * 7 * 86400
     try:
-        return time.time() - parse_duration(typed, "--since")
+        return time.time() - parse_duration(typed, flag)
     except FacejobError:
         raise FacejobError(
-            f"--since is {text!r}. Give a time ago, such as 12h, 3d or 2w, or a date, such as 2027-01-31."
+            f"{flag} is {text!r}. Give a time ago, such as 12h, 3d or 2w, or a date, such as 2027-01-31."
         ) from None
 
 
@@ -154,6 +154,7 @@ class Query:
     jobs: Sequence[str] = ()
     users: Sequence[str] = ()
     since: str | None = None
+    before: str | None = None
     where: Sequence[str] = ()
     sort: str | None = None
     """`NAME`, best first, or `NAME:min` or `NAME:max`."""
@@ -173,8 +174,9 @@ class Query:
                 raise FacejobError(f"there is no status {status}. {nearest(status, STATUSES)}")
         for condition in self.where:
             Condition.parse(condition)
-        if self.since is not None:
-            parse_since(self.since)
+        for flag, moment in ("--since", self.since), ("--before", self.before):
+            if moment is not None:
+                parse_moment(moment, flag)
 
     def __bool__(self) -> bool:
         return any(getattr(self, field.name) for field in fields(self))
@@ -205,8 +207,11 @@ class Query:
         if statuses := self._statuses:
             yield lambda run: run.status in statuses
         if self.since:
-            since = parse_since(self.since)
+            since = parse_moment(self.since)
             yield lambda run: run.created_at >= since
+        if self.before:
+            before = parse_moment(self.before)
+            yield lambda run: run.created_at < before
         if tags:
             yield lambda run: tags.issubset(map(folded, run.tags))
         if jobs:

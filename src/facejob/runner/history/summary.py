@@ -32,6 +32,8 @@ class Summary:
     args: list[str]
     gated: list[str]
     """The metrics that its gates name."""
+    reads: list[list[str]]
+    """What it refers to in its store: a prefix, the path within it, and where that came from."""
     status: str
     metrics: dict[str, Any]
     """Flat. A live run has its latest."""
@@ -47,7 +49,11 @@ class Summary:
         self.name, self.tags, self.note = labels.name, labels.tags, labels.note
 
 
-def _summary(spec: Spec, status: str, metrics: dict[str, Any], seconds: float) -> Summary:
+def _summary(spec: Spec, status: str, metrics: dict[str, Any], seconds: float, *, sealed: bool) -> Summary:
+    reads = [[prefix, given.member, given.source] for given in spec.inputs for prefix in given.prefixes.values()]
+    if not sealed:  # What it has inherited from another run is noted there.
+        inherited = filter(None, (spec.resume_prefix, *spec.resume_origins))
+        reads += [[prefix, "", f"run:{spec.resume}"] for prefix in inherited if prefix.startswith("inputs/")]
     return Summary(
         spec.run_id,
         spec.created_at,
@@ -62,6 +68,7 @@ def _summary(spec: Spec, status: str, metrics: dict[str, Any], seconds: float) -
         spec.params,
         spec.given_args,
         [Gate.parse(gate).metric for gate in spec.gates or spec.job_gates],
+        reads,
         status,
         flat(metrics),
         round(seconds, 3),
@@ -70,13 +77,13 @@ def _summary(spec: Spec, status: str, metrics: dict[str, Any], seconds: float) -
 
 def of_sealed(spec: Spec, result: Result) -> Summary:
     """For a run that cost nothing and whose host is gone."""
-    return _summary(spec, result.status, result.metrics, max(0, result.sealed_at - spec.created_at))
+    return _summary(spec, result.status, result.metrics, max(0, result.sealed_at - spec.created_at), sealed=True)
 
 
 def of_state(run: Run, state: RunState) -> Summary:
     receipt, report = make_receipt(run, state, with_artifacts=False), state.result or state.heartbeat
     metrics = receipt.metrics or (report.metrics if report else {})
-    summary = _summary(run.spec, state.status, metrics, sum(receipt.phases.values()))
+    summary = _summary(run.spec, state.status, metrics, sum(receipt.phases.values()), sealed=bool(state.result))
     summary.provider, summary.cost_usd = receipt.provider, receipt.cost.total_usd
     summary.has_host = state.teardown != "confirmed"
     summary.settled = not (summary.has_host or state.is_live or state.trouble)

@@ -56,17 +56,26 @@ def _borrowed(spec: Spec) -> list[str]:
     return [prefix for prefix in (spec.resume_prefix, *spec.resume_origins) if prefix and prefix.startswith("runs/")]
 
 
+class HasHeir(FacejobError):
+    def __init__(self, run_id: str, heirs: list[str]) -> None:
+        self.heirs = heirs
+        super().__init__(
+            f"run {heirs[0]} goes on from run {run_id}, and its restore point is still among these files. "
+            f"Let it finish, or remove it first: `facejob runs rm {heirs[0]}`."
+        )
+
+
 def check_has_no_heirs(run: Run) -> None:
     """A run that goes on from this one uses its files until it has sealed its own copies."""
+    heirs = []
     for records in map(run.records, run.store_urls):
         for heir_id in records.heirs():
             heir = run_records(records.store, heir_id)
             spec = heir.read(Spec)
             if spec and records.prefix in _borrowed(spec) and _still_refers(run, heir, heir_id):
-                raise FacejobError(
-                    f"run {heir_id} goes on from run {run.id}, and its restore point is still among these files. "
-                    f"Let it finish, or remove it first: `facejob runs rm {heir_id}`."
-                )
+                heirs.append(heir_id)
+    if heirs:
+        raise HasHeir(run.id, heirs)
 
 
 def _still_refers(run: Run, heir: Records, heir_id: str) -> bool:

@@ -15,6 +15,7 @@ from facejob.records.spec import Spec
 from facejob.runner.client import within
 from facejob.runner.runs import artifacts
 from facejob.runner.runs.cost import cost_lines, phases_of
+from facejob.runner.runs.downloads import download_notes
 from facejob.runner.runs.labels import first_labels, labels_of
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.state import RunState
@@ -50,6 +51,7 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
             unfinished = [stored.entry.path for stored in versions if not stored.entry.complete]
             if unfinished and not state.is_live:
                 notes.append(f"Stored as unfinished or suspect, and not in the restore point: {some(unfinished)}.")
+            notes += download_notes(run, [stored.entry for stored in files]) if result else []
             published = state.records and state.records.read(Publications)
         except ServiceError as error:
             notes.append(f"The stored files can't be listed now: {error}")
