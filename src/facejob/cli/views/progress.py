@@ -52,7 +52,7 @@ class PlainReporter(Reporter):
             self.note(f"{run_id} {state.status}{'' if state.status == 'succeeded' else f': {state.reason}'}")
         elif (
             not self._in_sweep
-            and state.status == "starting"
+            and state.status in ("queued", "starting")
             and state.reason
             and state.host
             and state.host.id != run_id

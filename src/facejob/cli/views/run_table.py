@@ -9,7 +9,7 @@ from typing import Any
 from facejob.base.errors import FacejobError
 from facejob.base.units import duration, usd
 from facejob.cli.views.output import print_table
-from facejob.metrics.names import is_number
+from facejob.metrics.names import by_interest, is_number
 from facejob.reports.tables import shown
 from facejob.runner.client import Client
 from facejob.runner.history.catalog import summaries
@@ -68,7 +68,7 @@ def default_columns(listing: Listing, query: Query) -> Columns:
     asked = {name: Field.find(name, listing.among) for name in query.names}
     numeric = dict.fromkeys(name for run in runs for name, value in run.metrics.items() if is_number(value))
     gated = [name for run in runs for name in run.gated if name in numeric]
-    metrics = [Field("metrics", name) for name in dict.fromkeys([*gated, *numeric])][:_MOST_METRICS]
+    metrics = [Field("metrics", name) for name in dict.fromkeys([*gated, *by_interest(numeric)])][:_MOST_METRICS]
     params = [Field("params", name) for name in dict.fromkeys(name for run in runs for name in run.params)]
     for heading, field in (
         *asked.items(),

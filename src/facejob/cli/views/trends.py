@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from facejob.metrics.names import flat, is_number, step_name
+from facejob.metrics.names import flat, is_number
 
 _BARS = "▁▂▃▄▅▆▇█"
 _MOST_POINTS, _MOST_METRICS = 512, 64
@@ -33,9 +33,8 @@ class Trends:
         self.latest = numbers
 
     def curve(self, name: str, width: int) -> str:
-        """Nothing for a counter of steps, or before there are two points."""
         series = self._series.get(name, [])
-        return "" if len(series) < 2 or step_name([name]) else sparkline(series, width)
+        return "" if len(series) < 2 else sparkline(series, width)
 
 
 def sparkline(values: Sequence[float], width: int) -> str:
