@@ -1,6 +1,5 @@
 """The tree of commands."""
 
-from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
@@ -51,7 +50,7 @@ for command in (
 ):
     app.command()(command)
 
-_GROUPS: list[tuple[str, str, dict[str, Callable[..., None]]]] = [
+_GROUPS: list[tuple[str, str, dict[str, Any]]] = [
     ("jobs", "List and describe jobs.", {"list": jobs.list_jobs, "show": jobs.show}),
     (
         "runs",
