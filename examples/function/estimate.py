@@ -1,3 +1,6 @@
+# /// script
+# dependencies = []
+# ///
 """A function as a job: `facejob sweep estimate.py::pi --grid samples=100,100000`."""
 
 import math

@@ -1,3 +1,6 @@
+# /// script
+# dependencies = []
+# ///
 """A script that knows nothing of facejob: `facejob run train.py --output model.json -- --lr 0.1`."""
 
 import argparse

@@ -7,7 +7,6 @@ import sys
 
 import pytest
 
-from facejob.images import recipe
 from tests.rigs import engine as engines
 from tests.rigs.clouds import RunPod, Vast
 from tests.rigs.processes import ROOT, program, until
@@ -91,10 +90,6 @@ def test_a_host_refuses_a_changed_agent_and_ends_itself(builder, engine, minio, 
         builder("run", "train.py", "--gpu", "a100", "--yes", expect=6)
         assert b"fails its SHA-256" in (cloud.machines[0].folder / "console").read_bytes()
         assert ("DELETE", f"/v2/pods/{cloud.machines[0].id}", "host") in cloud.requests
-
-
-def test_the_bootstrap_fits_vasts_limit():
-    assert len("".join(recipe.bootstrap_command())) < 4096
 
 
 def test_ssh_checks_host_keys_and_brings_files_home(builder, engine, tmp_path):

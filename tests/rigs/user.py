@@ -19,6 +19,7 @@ FACEJOB = str(Path(sys.executable).with_name("facejob"))
 _NOT_INHERITED = ("AWS_", "FACEJOB_", "RUNPOD_", "VAST_", "HF_TOKEN", "HF_ENDPOINT", "KUBECONFIG", "VIRTUAL_ENV")
 PRELUDE = """\
 import json, os, signal, sys, time
+PARAMS = json.loads(os.environ.get("FACEJOB_PARAMS", "{}"))
 def write(path, data):
     with open(path, "wb") as file:
         file.write(data)
@@ -53,6 +54,7 @@ class User:
         self.env.pop("PYTHONDONTWRITEBYTECODE", None)
         self.env |= s3.ENV | {
             "FACEJOB_HOME": str(self.home),
+            "FACEJOB_CPU_WHEELS": "0",  # PyTorch's own index is no server of ours.
             "SIGNALS": str(self.signals),
             "HF_TOKEN_PATH": str(self.folder / "no-token"),
             "HF_HUB_DISABLE_TELEMETRY": "1",

@@ -18,7 +18,7 @@ from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess, RunningJob, command_for
 from facejob.agent.job.restarts import note_started_over
 from facejob.agent.job.restoring import answer_to_earlier_paths
-from facejob.agent.job.staging import Staged, installed_packages, stage
+from facejob.agent.job.staging import Staged, activate, fetch_code, installed_packages, installing_environment, stage
 from facejob.agent.nodes.gang import Gang
 from facejob.agent.nodes.lead import Lead
 from facejob.agent.outputs.outbox import Outbox
@@ -88,16 +88,17 @@ class Supervisor:
         launch, records = self.launch, self.saving.records
         resume_from = records.prefix if earlier else launch.spec.resume_prefix
         self.heartbeats.update(detail="fetching code and inputs")
-        staging = in_background(lambda: stage(launch, records, self.folder, resume_from))
+        code = self._finish(in_background(lambda: fetch_code(launch, records, self.folder)))
+        staging = in_background(lambda: stage(launch, records, self.folder, code, resume_from))
         if launch.install:
             self.heartbeats.update(detail="installing dependencies")
-            self._install(launch.install)
+            self._install(launch.install, installing_environment(launch, code))
         if gpu := launch.spec.gpu:
             self.heartbeats.update(detail="trying the GPU")
             env = {**os.environ, **launch.spec.env}
             self._finish(in_background(lambda: run_kernel(launch.python, GpuRequest.parse(gpu).count, env)))
             self.heartbeats.update(detail="fetching code and inputs", proving_gpu=False)
-        staged = self._finish(staging)
+        activate(launch, staged := self._finish(staging), self.folder)
         if launch.nodes:
             self.heartbeats.update(detail="waiting for the other nodes")
         if stop := self.lead.gather(records):
@@ -110,8 +111,8 @@ class Supervisor:
                 raise _NeverStarted(stop)
         return work.result()
 
-    def _install(self, script: str) -> None:
-        installer = JobProcess(["/bin/sh", "-ec", script], self.folder.root, os.environ, self.log)
+    def _install(self, script: str, env: Mapping[str, str]) -> None:
+        installer = JobProcess(["/bin/sh", "-ec", script], self.folder.root, env, self.log)
         stop = self._wait_for(installer, grace=0)
         installer.end_stragglers(self.folder.work, 0)
         if stop or installer.exit_code:
@@ -229,7 +230,7 @@ class Supervisor:
     def _spawn(self, command: Sequence[str], env: Mapping[str, str]) -> JobProcess:
         words = command_for(self.launch, command)
         try:
-            return JobProcess(words, self.folder.work, env, self.log)
+            return JobProcess(words, self.folder.work / self.launch.spec.workdir, env, self.log)
         except OSError as error:
             raise _NeverStarted(Stop("failed", f"can't run {words[0]}: {error.strerror}")) from None
 

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakKeyDictionary
 
 from docker.errors import APIError, DockerException
 from docker.errors import NotFound as DockerNotFound
@@ -14,13 +15,16 @@ from facejob.store.protocol import NotFound
 from facejob.store.retry import ServiceError
 
 _TIMEOUT_SECONDS = 1800  # Committing a layer with CUDA in it is silent for minutes.
+URLS: "WeakKeyDictionary[APIClient, str]" = WeakKeyDictionary()
+"""Of the engines that the `docker` command would not use by itself."""
 
 
 def connect_engine(url: str | None = None) -> APIClient:
     """Without a URL, the engine that the `docker` command would use."""
     try:
         if url:
-            return APIClient(url, use_ssh_client=True, timeout=_TIMEOUT_SECONDS)
+            URLS[engine := APIClient(url, use_ssh_client=True, timeout=_TIMEOUT_SECONDS)] = url
+            return engine
         return docker.from_env(use_ssh_client=True, timeout=_TIMEOUT_SECONDS).api
     except DockerException as error:
         where = url or os.environ.get("DOCKER_HOST") or "this machine"
@@ -59,3 +63,31 @@ def read_stream(events: Iterable[dict[str, Any]], doing: str, show: Callable[[st
         elif "progress" in event:
             show(f"{event.get('status')} {event['progress'].rpartition(']')[2].strip()}")
     return extras
+
+
+def proxy_variables(engine: APIClient) -> dict[str, str]:
+    """Those of Docker's own settings. Given as a container's environment, they would be committed with it."""
+    return dict(engine._proxy_configs.get_environment())  # type: ignore[attr-defined]
+
+
+def run_and_commit(
+    engine: APIClient, image: str, files: bytes, script: str, network: str | None, show: Callable[[str], None]
+) -> tuple[str | None, str]:
+    """Runs a script from the tar `files`. Returns the new image's id if it succeeded, and what it printed."""
+    config, host_config = engine.inspect_image(image)["Config"], engine.create_host_config(network_mode=network)
+    container = engine.create_container(
+        image, [script], entrypoint=["/bin/sh", "-e"], host_config=host_config, use_config_proxy=False
+    )["Id"]
+    try:
+        engine.put_archive(container, "/", files)
+        engine.start(container)
+        said = ""
+        for chunk in engine.logs(container, stream=True, follow=True):
+            said += (text := chunk.decode(errors="replace"))
+            show(text.strip().rpartition("\n")[2])
+        if engine.wait(container)["StatusCode"]:
+            return None, said
+        config |= {"Entrypoint": config.get("Entrypoint") or [], "Cmd": config.get("Cmd") or ["/bin/sh"]}
+        return engine.commit(container, conf=config)["Id"], said
+    finally:
+        engine.remove_container(container, v=True, force=True)

@@ -24,6 +24,7 @@ class HostFolder:
     def __init__(self, root: Path | str) -> None:
         self.root = Path(root)
         self.work = self.root / "work"
+        self.code = self.root / "code.tar"
         self.scratch = self.root / "scratch"
         self.inputs = self.root / "inputs"
         self.spool = self.root / "spool"

@@ -20,14 +20,39 @@ class Code(Model):
 class Environment(Model):
     """What a job needs besides its code."""
 
+    tool: str = "pip"
+    """Whose files declare its packages: pip, uv, uv-script, poetry, pdm, pipenv, pylock or conda."""
     requirements: tuple[str, ...] = ()
     """Lines of a requirements file."""
     constraints: tuple[str, ...] = ()
+    folder: str = ""
+    """Where in the code the tool runs."""
+    file: str | None = None
+    """What it reads there."""
+    requirement_files: tuple[str, ...] = ()
+    files_digest: str | None = None
+    """Of the code's files that it is made from. None if it needs none."""
+    extras: tuple[str, ...] = ()
+    groups: tuple[str, ...] = ()
+    is_package: bool = False
+    """The project itself is installed too."""
+    compiles: bool = False
+    """The project's own packages have compiled parts."""
+    python_versions: tuple[str, ...] = ()
+    """Specifiers, the best first."""
+    url_variables: tuple[str, ...] = ()
+    helpers: tuple[str, ...] = ()
+    """Packages that we need to start the job."""
+    needs_compiler: bool = False
     apt: tuple[str, ...] = ()
     base_image: str | None = None
     dockerfile: str | None = None
     """Its path within the code."""
     cuda: str = "12.0"
+
+    @property
+    def declares_packages(self) -> bool:
+        return bool(self.requirements or self.file or self.groups or self.tool != "pip")
 
 
 class Input(Model):
@@ -69,6 +94,8 @@ class Spec(Record):
     code: Code
     environment: Environment
     python_path: list[str] = []
+    workdir: str = ""
+    """Where in the code the job starts."""
     image: str | None = None
     image_digest: str | None = None
     provider: str
@@ -120,6 +147,9 @@ class Spec(Record):
         if self.args is not None:
             return self.command[len(self.command) - len(self.args) :]
         return self.command[2:] if len(self.command) > 1 and self.command[1].endswith(self.job) else []
+
+    def in_workdir(self, name: str) -> str:
+        return f"{self.workdir}/{name}" if self.workdir else name
 
     @property
     def read_prefixes(self) -> list[str]:

@@ -21,7 +21,7 @@ from facejob.runner.runs.run import Run
 PathLike = str | os.PathLike[str]
 
 
-def run(job: PathLike, *, detach: bool = False, yes: bool = False, **flags: Any) -> Receipt:
+def run(job: PathLike = "", *, detach: bool = False, yes: bool = False, **flags: Any) -> Receipt:
     """Run a job to its end. `flags` are those of `facejob run`, as fields of `RunRequest`.
 
     A job that fails gives a receipt. What stops a run from starting raises FacejobError.

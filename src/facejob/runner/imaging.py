@@ -6,6 +6,7 @@ from facejob.base.errors import FacejobError
 from facejob.images.build import Builder, Image
 from facejob.images.bundle import bundle_code
 from facejob.images.engine import connect_engine
+from facejob.images.recipe import Variables
 from facejob.runner.client import Client
 from facejob.runner.hosts.runtime import repository_of
 from facejob.runner.plan.plan import environment_of, not_code, resolve_job
@@ -15,9 +16,12 @@ from facejob.runner.plan.request import RunRequest
 def build_image(client: Client, name: str, *, gpu: bool) -> tuple[Builder, Image]:
     job = resolve_job(RunRequest(job=name))
     inputs = [(job.root or Path.cwd()) / source for source in job.declared.inputs.values()]
-    code = bundle_code(job.select([*(path.resolve() for path in inputs), *not_code(client)]), client.cache)
+    selection = job.select([*(path.resolve() for path in inputs), *not_code(client)])
+    code = bundle_code(selection, client.cache)
+    variables = Variables.of({name: str(value) for name, value in job.declared.env.items()}, job.declared.secrets)
     builder = Builder(connect_engine(), client.settings.docker_network, client.reporter.step)
-    return builder, builder.with_code(builder.runtime(environment_of(client, job), code, gpu=gpu), job.name, code)
+    runtime = builder.runtime(environment_of(client, job, selection), code, variables, gpu=gpu)
+    return builder, builder.with_code(runtime, job.name, code)
 
 
 def push_image(client: Client, name: str, registry: str, *, gpu: bool, public: bool) -> str:

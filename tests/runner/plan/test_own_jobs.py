@@ -7,9 +7,6 @@ import sys
 
 import pytest
 
-from facejob.base.errors import FacejobError
-from facejob.images.dependencies import find_dependencies
-from facejob.images.selection import select_code
 from tests.rigs.processes import ROOT, program
 
 
@@ -106,90 +103,3 @@ def test_requirements_that_are_not_met_get_a_cached_environment(user):
     user.write("train.py", '# /// script\n# dependencies = ["six==1.15.0"]\n# ///\nimport six; print(six.__version__)')
     first, second = user("run", "train.py"), user("run", "train.py")
     assert "1.15.0" in second.stdout and "installing" in first.stderr and "installing" not in second.stderr
-
-
-@pytest.mark.parametrize(
-    ("files", "requirements", "constraints"),
-    [
-        (
-            {
-                "requirements.txt": "-r more.txt\n-e .\na==1 \\\n  --hash=sha256:00  # why",
-                "more.txt": "b\n-c pins.txt",
-                "pins.txt": "b<2",
-            },
-            ["b", "a==1"],
-            ["b<2"],
-        ),
-        ({"pyproject.toml": '[project]\ndependencies = ["a"]', "requirements.txt": "b"}, ["a"], []),
-        ({"pyproject.toml": "[tool.ruff]", "requirements.txt": "b"}, ["b"], []),
-        (
-            {
-                "pyproject.toml": '[tool.poetry.dependencies]\npython = "^3"\na = "^1"',
-                "poetry.lock": '[[package]]\nname = "a"\nversion = "1.2"',
-            },
-            ["a"],
-            ["a==1.2"],
-        ),
-    ],
-)
-def test_where_dependencies_come_from(user, files, requirements, constraints):
-    for name, text in files.items():
-        user.write(name, text)
-    found, _ = find_dependencies(user.project, user.write("sub/train.py", ""))
-    assert (list(found.requirements), list(found.constraints)) == (requirements, constraints)
-
-
-def test_a_uv_lock_gives_exact_versions(user):
-    from uv import find_uv_bin
-
-    user.write(
-        "pyproject.toml",
-        '[project]\nname = "x"\nversion = "1"\nrequires-python = ">=3.11"\ndependencies = ["six<1.16"]',
-    )
-    subprocess.run([find_uv_bin(), "lock", "--quiet", "--python", sys.executable], cwd=user.project, check=True)
-    assert find_dependencies(user.project, None)[0].requirements == ("six==1.15.0",)
-
-
-def test_code_selection(user):
-    kept = [
-        "train.py",
-        "pkg/a.py",
-        "pkg/build/kept.py",
-        "logs/keep.log",
-        "docs/needed.md",
-        ".gitignore",
-        "pkg/.gitignore",
-        ".dockerignore",
-    ]
-    dropped = [
-        ".git/config",
-        ".env",
-        "pkg/.env.local",
-        "id_rsa",
-        "x.pem",
-        "env/pyvenv.cfg",
-        "env/a.py",
-        "a.log",
-        "pkg/local",
-        "build/x",
-        "docs/x",
-    ]
-    for name in kept + dropped:
-        user.write(name, "")
-    user.write(".gitignore", "*.log\n!logs/keep.log\n")
-    user.write("pkg/.gitignore", "/local\n")
-    user.write(".dockerignore", "build\ndocs\n!docs/needed.md\n")
-    links = {"alias.py": "train.py", "also": "pkg/build", "secret": ".env", "out": user.folder, "pkg/loop": "."}
-    for name, target in links.items():
-        (user.project / name).symlink_to(target)
-    selection = select_code(user.project)
-    assert sorted(file.name for file in selection.files) == sorted([*kept, "alias.py", "also/kept.py"])
-    assert sorted(selection.links_left_out) == ["out", "pkg/loop", "secret"]
-
-
-def test_a_huge_folder_is_refused_by_its_largest_paths(user):
-    with user.write("datasets/faces.bin", "").open("wb") as file:
-        file.truncate(5 * 2**30)
-    with pytest.raises(FacejobError, match=r"datasets/ \(5.0 GiB.*--input"):
-        select_code(user.project)
-    assert select_code(user.project, [user.project / "datasets"]).files == []

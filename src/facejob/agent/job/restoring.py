@@ -38,7 +38,11 @@ def restore(source: Records, own: Records, spec: Spec, folder: HostFolder, code:
     if not manifest or not (found := manifest.restore_point()):
         return None
     point, inputs = found[0], {given.name for given in spec.inputs}
-    entries = {e.name: e for e in found[1] if e.name != METRICS_FILE and e.name.partition("/")[0] not in inputs}
+    entries = {
+        e.name: e
+        for e in found[1]
+        if e.name != spec.in_workdir(METRICS_FILE) and e.name.partition("/")[0] not in inputs
+    }
     restored = Restored(point, entries)
     # What the user edits between two runs is theirs. All else is the run's, however new the project's copy looks.
     for name in entries.keys() & code:

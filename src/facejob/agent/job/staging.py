@@ -11,11 +11,12 @@ from pathlib import Path
 from facejob.agent.job.inputs import stage_input
 from facejob.agent.job.restoring import Restored, date_folders, restore
 from facejob.base.errors import CorruptError
+from facejob.images.installer import BUILT_FILES, CODE_VARIABLE, PROJECT_VARIABLE, RECORD
 from facejob.providers.host_folder import HostFolder
 from facejob.records.launch import Launch
 from facejob.records.outside import PREFIX
 from facejob.store.layout import CODE, Records
-from facejob.store.unpack import unpack
+from facejob.store.unpack import unpack_our_tar
 
 PROVIDER_KEYS = ("RUNPOD_API_KEY", "CONTAINER_API_KEY", "VAST_API_KEY")
 
@@ -28,15 +29,15 @@ class Staged:
     input_digests: dict[str, str] = field(default_factory=dict)
 
 
-def stage(launch: Launch, records: Records, folder: HostFolder, resume_from: str | None) -> Staged:
+def stage(launch: Launch, records: Records, folder: HostFolder, code: Path, resume_from: str | None) -> Staged:
     for path in folder.work, folder.scratch, folder.inputs:
         shutil.rmtree(path, ignore_errors=True)
         path.mkdir(exist_ok=True)
-    staged = Staged(job_environment(launch, folder), _unpack_code(launch, records, folder))
+    staged = Staged({}, unpack_our_tar(code, folder.work))
     shutil.rmtree(folder.work / PREFIX, ignore_errors=True)  # Fetched from an earlier run.
     for given in launch.spec.inputs:
         path, digest = stage_input(given, launch.input_access.get(given.name), records.store, folder.inputs)
-        (folder.work / given.name).symlink_to(path)
+        (folder.work / launch.spec.in_workdir(given.name)).symlink_to(path)
         staged.env[f"FACEJOB_INPUT_{given.name.upper().replace('-', '_')}"] = str(path)
         if digest := digest or given.digest:
             staged.input_digests[given.name] = digest
@@ -49,17 +50,31 @@ def stage(launch: Launch, records: Records, folder: HostFolder, resume_from: str
     return staged
 
 
-def _unpack_code(launch: Launch, records: Records, folder: HostFolder) -> dict[str, str]:
-    """Returns the start of each file's SHA-256."""
-    archive = Path(launch.code or folder.inputs / CODE)
+def fetch_code(launch: Launch, records: Records, folder: HostFolder) -> Path:
+    archive = Path(launch.code or folder.code)
     if not launch.code:
         archive.write_bytes(records.store.get(records.prefix + CODE))
     with archive.open("rb") as file:
         if hashlib.file_digest(file, "sha256").hexdigest() != launch.spec.code.sha256:
             raise CorruptError("the job's code is not what the run was started with.")
-    hashes: dict[str, str] = {}
-    unpack(archive, folder.work, hashes)
-    return {name: sha256[:16] for name, sha256 in hashes.items()}
+    return archive
+
+
+def installing_environment(launch: Launch, code: Path) -> dict[str, str]:
+    inherited = {name: value for name, value in os.environ.items() if name not in PROVIDER_KEYS}
+    return {**inherited, **launch.spec.env, **launch.secrets, CODE_VARIABLE: str(code)}
+
+
+def activate(launch: Launch, staged: Staged, folder: HostFolder) -> None:
+    """Once the job's Python is installed: its variables, and the files that building the project's packages made."""
+    staged.env = job_environment(launch, folder) | staged.env
+    if (prefix := _installed_at(launch)) and (prefix / BUILT_FILES).is_dir():
+        shutil.copytree(prefix / BUILT_FILES, folder.work, dirs_exist_ok=True)
+
+
+def _installed_at(launch: Launch) -> Path | None:
+    prefix = Path(launch.python).parent.parent
+    return prefix if prefix.is_absolute() and (prefix / RECORD).is_file() else None
 
 
 def job_environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
@@ -73,6 +88,8 @@ def job_environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
         env["PATH"] = f"{os.path.dirname(launch.python)}:{env.get('PATH', os.defpath)}"
     if launch.caches_in_folder:
         env = _roomy_places(folder) | env
+    if prefix := _installed_at(launch):
+        env |= json.loads((prefix / RECORD).read_bytes())["variables"]
     env |= {"PYTHONUNBUFFERED": "1", **spec.env, **launch.secrets}
     if paths := [
         *(str(folder.work / path) for path in spec.python_path),
@@ -80,7 +97,8 @@ def job_environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
     ]:
         env["PYTHONPATH"] = os.pathsep.join(paths)
     return env | {
-        "PWD": str(folder.work),
+        "PWD": str(folder.work / spec.workdir),
+        PROJECT_VARIABLE: str(folder.work),
         "FACEJOB_RUN_ID": spec.run_id,
         "FACEJOB_PARAMS": json.dumps(spec.params),
         "FACEJOB_SCRATCH": str(folder.scratch),

@@ -15,6 +15,7 @@ from facejob.agent.job.failure_reasons import explain_exit, memory_kills
 from facejob.agent.job.gpu import check_gpus
 from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess, command_for
+from facejob.agent.job.staging import fetch_code, installing_environment
 from facejob.agent.nodes.link import Link, Message, with_secrets
 from facejob.base.errors import FacejobError
 from facejob.base.units import KIB, MIB
@@ -66,14 +67,19 @@ class Follower:
         try:
             if launch.spec.gpu:
                 check_gpus(GpuRequest.parse(launch.spec.gpu))
+            return self._install(launch.install) if launch.install else None
         except FacejobError as error:
             return str(error)
-        if launch.install:
-            installer = JobProcess(["/bin/sh", "-ec", launch.install], self._folder.root, os.environ, self._log)
+
+    def _install(self, script: str) -> str | None:
+        launch, access = self._launch, self._launch.stores[0]
+        records = run_records(open_store(access.url, access.credentials), launch.spec.run_id)
+        with tempfile.TemporaryDirectory() as own:  # The lead writes the copy in the shared folder.
+            env = installing_environment(launch, fetch_code(launch, records, HostFolder(own)))
+            installer = JobProcess(["/bin/sh", "-ec", script], self._folder.root, env, self._log)
             installer.exited.wait()
-            installer.end_stragglers(self._folder.nodes, 0)
-            return "its dependencies could not be installed; see the log" if installer.exit_code else None
-        return None
+        installer.end_stragglers(self._folder.nodes, 0)
+        return "its dependencies could not be installed; see the log" if installer.exit_code else None
 
     def _find_lead(self) -> Link | None:
         """Its address is in the store, which all nodes reach. That of an earlier try leads nowhere."""
@@ -121,7 +127,7 @@ class Follower:
         env |= {name: with_secrets(value, secrets) for name, value in added.items()}
         words = command_for(self._launch, [with_secrets(word, secrets) for word in command])
         try:
-            self._job = JobProcess(words, self._folder.work, env, self._log)
+            self._job = JobProcess(words, self._folder.work / self._launch.spec.workdir, env, self._log)
         except OSError as error:
             link.send("exited", exit_code=_NOT_FOUND, was_killed=False)
             link.send("finished", explanation=f"{words[0]} can't be run: {error.strerror}", cut_off=[])

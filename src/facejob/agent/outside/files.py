@@ -121,7 +121,7 @@ class Outside:
 
     def _present(self) -> Baseline:
         root, home = self._folder.root, os.path.expanduser("~")
-        links = {given.name: self._folder.work / given.name for given in self._spec.inputs}
+        links = {given.name: self._folder.work / self._spec.in_workdir(given.name) for given in self._spec.inputs}
         paths = {name: link.resolve() for name, link in links.items() if link.is_symlink()}
         inputs = {
             name: str(path.relative_to(root) if path.is_relative_to(root) else path) for name, path in paths.items()

@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 RunName = Annotated[str, Argument(metavar="RUN", help="A name, an id, its start, or `last`.")]
 JobName = Annotated[
     str,
-    Argument(metavar="JOB", help="A built-in job, train.py, train.py::function, or a job in facejob.toml."),
+    Argument(
+        metavar="JOB",
+        help="A built-in job, train.py, .py::function, .sh or .ipynb, or a job in facejob.toml.",
+    ),
 ]
 Store = Annotated[
     str | None,

@@ -19,12 +19,17 @@ if TYPE_CHECKING:
 
 
 def _request(
-    job: JobName,
+    job: JobName = "",
     args: Annotated[
         list[str] | None, Argument(metavar="[-- SCRIPT_ARGS]", help="{KEY} is replaced by that parameter.")
     ] = None,
+    command: Annotated[str | None, Option(metavar="LINE", help="A shell command to run, in the place of JOB.")] = None,
     params: Annotated[list[str] | None, Option("--param", "-p", metavar="KEY=VALUE", help="A parameter.")] = None,
     preset: Annotated[str | None, Option(metavar="NAME", help="A built-in job's set of parameters.")] = None,
+    extras: Annotated[list[str] | None, Option("--extra", metavar="NAME", help="One of the project's extras.")] = None,
+    groups: Annotated[list[str] | None, Option("--group", metavar="NAME", help="A dependency group to add.")] = None,
+    ship: Annotated[list[str] | None, Option(metavar="GLOB", help="Code that would be left out.")] = None,
+    dockerignore: Annotated[bool | None, Option(help="Whether .dockerignore selects the code.")] = None,
     inputs: Annotated[
         list[str] | None,
         Option("--input", metavar="NAME=SOURCE", help="A path, s3://, hf://, https://, run:RUN or sweep:ID."),
@@ -92,6 +97,8 @@ def _request(
         "inputs": _pairs("--input", inputs),
         "env": _pairs("--env", env),
     }
+    if command is not None and job:
+        flags |= {"job": "", "args": [job, *(args or ())]}
     return RunRequest.of(**flags)
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from facejob.base.text import log_text, one_line
 from facejob.base.units import counted, duration, size, usd
 from facejob.cli.views.output import emit_json, print_fields
+from facejob.images.dependencies.find import describe_environment
 from facejob.providers.registry import traits_of
 from facejob.records.outside import as_written
 from facejob.reports.tables import shown
@@ -91,7 +92,7 @@ def print_plan(client: Client, plan: Plan, *, as_json: bool) -> None:
             ),
             (
                 "needs",
-                f"{counted(len(spec.environment.requirements), 'requirement')} ({plan.job.dependencies_from})",
+                describe_environment(spec.environment, plan.job.dependencies_from),
             ),
             *(("input", f"{i.name}={i.source}{f' ({size(i.size)})' * bool(i.size)}") for i in spec.inputs),
             ("on", " or ".join(plan.providers) or "a rented host"),

@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from facejob.base.errors import FacejobError
-from facejob.images.recipe import digest_of
+from facejob.images.bundle import Bundle
+from facejob.images.recipe import Variables, digest_of
 from facejob.inputs.registry import path_here, source_of
 from facejob.providers.host_folder import HostFolder
 from facejob.records.launch import Access, Launch
@@ -28,9 +29,11 @@ _NODES_OWN = ("/tmp/", "/var/tmp/", "/dev/shm/")
 
 
 def job_python(folder: str, spec: str, code: str, secrets: dict[str, str], show: Show) -> str:
-    from facejob.images.local_python import python_for
+    from facejob.images.environments import python_for
 
-    return python_for(Spec.model_validate_json(spec).environment, Path(folder), show)
+    job = Spec.model_validate_json(spec)
+    bundle, variables = Bundle(Path(code), job.code.sha256), Variables(job.env, secrets)
+    return python_for(job.environment, bundle, variables, Path(folder), show, gpu=bool(job.gpu))
 
 
 def place_inputs(folder: str, launch: str, fetch: bool, show: Show) -> str:

@@ -13,7 +13,7 @@ from typing import Any
 from facejob.base.errors import FacejobError
 from facejob.base.secrets import find_secret
 from facejob.base.settings import Settings
-from facejob.images.recipe import digest_of
+from facejob.images.recipe import digest_of, needs_installing
 from facejob.providers.protocol import Prepared
 from facejob.providers.slurm.batch import module_lines
 from facejob.providers.slurm.login import LoginNode
@@ -107,7 +107,7 @@ class Workshop:
             self.put(code, there)
         if self._settings.python:
             return Prepared(self._settings.python, there)
-        if not spec.environment.requirements and (self._login.ssh or self._settings.slurm_modules):
+        if not needs_installing(spec.environment) and (self._login.ssh or self._settings.slurm_modules):
             return Prepared("python3", there)
         show("preparing the job's environment")
         secrets = {name: value for name in spec.secrets if (value := find_secret(name)) is not None}

@@ -178,10 +178,7 @@ class HostRequestBuilder:
             check_link(link, headers)
         script = recipe.agent_packages_script() + recipe.agent_source_script()
         launch.bootstrap = Bootstrap(url=link, headers=headers, sha256=hashlib.sha256(agent).hexdigest(), script=script)
-        cpu_wheels = not spec.gpu and not spec.environment.base_image
-        launch.install = (
-            None if self.recovering else recipe.dependencies_script(spec.environment, cpu_wheels=cpu_wheels)
-        )
+        launch.install = None if self.recovering else recipe.install_script(spec.environment, gpu=bool(spec.gpu))
 
 
 def longest_timeout(request: HostRequest, boot_limit: float) -> float | None:

@@ -46,10 +46,13 @@ def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
     traits = traits_of(spec.provider)
     if traits.has_login_node:
         return Runtime(**client.provider(spec.provider).prepare(spec, code.path, show)._asdict())
+    variables = recipe.Variables.of(spec.env, spec.secrets)
     if not traits.uses_containers:
-        from facejob.images.local_python import python_for
+        from facejob.images.environments import python_for
 
-        return Runtime(python=settings.python or python_for(environment, client.cache, show), code=str(code.path))
+        python = settings.python or python_for(environment, code, variables, client.cache, show)
+        return Runtime(python=python, code=str(code.path))
+    python = recipe.JOB_PYTHON if recipe.needs_installing(environment) else "python3"
     remote = traits.pulls_images
     if remote and not settings.registry:
         if environment.dockerfile:
@@ -58,6 +61,7 @@ def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
         return Runtime(
             base,
             base.partition("@")[2] or None,
+            python,
             bootstraps=True,
             login=pull_login(base) if environment.base_image else None,
         )
@@ -68,27 +72,28 @@ def prepare_runtime(client: Client, spec: Spec, code: Bundle) -> Runtime:
     engine = client.provider(spec.provider).engine() if not remote else connect_engine()
     assert engine
     builder = Builder(engine, settings.docker_network, show, _RENTED_PLATFORM if traits.rents else None)
-    image = builder.runtime(environment, code, gpu=bool(spec.gpu))
+    image = builder.runtime(environment, code, variables, gpu=bool(spec.gpu))
     if not remote:
         image = builder.with_code(image, spec.job, code)
-        return Runtime(image.tag, image.id, code=recipe.CODE_IN_IMAGE)
+        return Runtime(image.tag, image.id, python, code=recipe.CODE_IN_IMAGE)
 
     from facejob.images.push import anyone_can_pull, push
 
     assert settings.registry
     repository = repository_of(settings.registry)
     login = pull_login(repository)
-    # The code goes through the store, so only a Dockerfile can have put any into the image.
+    # The code goes through the store, so only a Dockerfile or compiling can have put any into the image.
     is_public = anyone_can_pull(engine, repository)
-    if environment.dockerfile and is_public:
-        raise FacejobError(f"anyone can pull from {repository}, and your Dockerfile may copy code. Make it private.")
+    if is_public and (environment.dockerfile or environment.compiles or environment.url_variables):
+        held = "your Dockerfile may copy code" if environment.dockerfile else "the image has your own packages"
+        raise FacejobError(f"anyone can pull from {repository}, and {held}. Make it private.")
     is_its_own = repository.partition("/")[0].endswith(traits.own_registries)
     if not is_public and not login and traits.private_images == "needs login":
         raise FacejobError(f"{repository} is private. Set {PULL_USER} and {PULL_TOKEN} to a token that can only pull.")
     if not is_public and traits.private_images == "never" and not is_its_own:
         raise FacejobError(f"{spec.provider} can't log in to a registry. Use a public one, or unset FACEJOB_REGISTRY.")
     reference = push(engine, image, repository, show)
-    return Runtime(reference, reference.partition("@")[2], login=login)
+    return Runtime(reference, reference.partition("@")[2], python, login=login)
 
 
 def repository_of(registry: str) -> str:

@@ -14,6 +14,7 @@ from facejob.base.secrets import check_variable_name, find_secret
 from facejob.base.settings import login_name, project_file
 from facejob.base.text import nearest, readable_name, some
 from facejob.base.units import parse_duration
+from facejob.images.dependencies.digest import with_digest
 from facejob.images.selection import Selection
 from facejob.inputs.registry import INPUTS, parse_input, path_here, readable_path
 from facejob.jobs import builtin_names
@@ -27,6 +28,7 @@ from facejob.records.spec import Code, Environment, Input, Spec
 from facejob.runner.client import Client
 from facejob.runner.plan.jobs.job import Job, Variant
 from facejob.runner.plan.jobs.project import project_jobs
+from facejob.runner.plan.jobs.secrets import refuse_repeated_secrets
 from facejob.runner.plan.quote import Quote
 from facejob.runner.plan.request import RunRequest
 from facejob.runner.plan.resources import check_resources
@@ -58,8 +60,12 @@ class Plan:
 
 
 def resolve_job(request: RunRequest) -> Job:
-    from facejob.runner.plan.jobs.scripts import project_job, script_job
+    from facejob.runner.plan.jobs.scripts import SCRIPT_ENDINGS, command_job, project_job, script_job
 
+    if request.command is not None:
+        return command_job(request)
+    if not request.job:
+        raise FacejobError("name a job, such as train.py, or give --command.")
     path = project_file()
     declared = project_jobs(path) if path else {}
     if path and request.job in declared:
@@ -68,7 +74,7 @@ def resolve_job(request: RunRequest) -> Job:
         from facejob.runner.plan.jobs.builtin import builtin
 
         return builtin(request)
-    if request.job.partition("::")[0].endswith(".py"):
+    if request.job.partition("::")[0].endswith(SCRIPT_ENDINGS):
         return script_job(request)
     known = nearest(request.job, [*declared, *builtin_names()])
     raise FacejobError(f"there is no job {request.job}. {known} A script is given as its path: train.py.")
@@ -98,7 +104,7 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
     timeout = request.timeout or declared.timeout or (job.rented_timeout if traits.rents else None)
     local = [path for given in inputs if (path := path_here(given))]
     selection = job.select([*local, *request.not_code, *not_code(client)])
-    _make_room_for(inputs, selection)
+    _make_room_for(inputs, job, selection)
     spec = Spec(
         run_id=new_run_id(),
         created_at=time.time(),
@@ -112,11 +118,12 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         env={**{name: str(value) for name, value in declared.env.items()}, **request.env},
         secrets=list(dict.fromkeys([*declared.secrets, *request.secrets])),
         inputs=inputs,
-        exclude=[portable_output(glob) for glob in (*declared.exclude, *request.exclude)],
-        checkpoints=_stored_globs([*declared.checkpoints, *request.checkpoints], inputs),
+        exclude=[job.placed(portable_output(glob), anywhere=True) for glob in (*declared.exclude, *request.exclude)],
+        checkpoints=_stored_globs([*declared.checkpoints, *request.checkpoints], inputs, job),
         resume_args=_words(declared.resume_args if request.resume_args is None else request.resume_args),
         code=Code(sha256="0" * 64, files=len(selection.files), size=selection.size),
-        environment=environment_of(client, job),
+        environment=environment_of(client, job, selection),
+        workdir=job.workdir,
         python_path=list(job.python_path),
         provider=provider,
         gpu=gpu,
@@ -132,10 +139,10 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         max_cost=_checked_cost(request.max_cost),
         accept_loss=request.accept_loss,
         retries=request.retries,
-        metric_files=_stored_globs(request.metrics, inputs),
+        metric_files=_stored_globs(request.metrics or declared.metrics, inputs, job),
         gates=[str(Gate.parse(gate)) for gate in request.gates],
         job_gates=[str(Gate.parse(gate)) for gate in declared.gate],
-        published=declared.publish_files,
+        published=[job.placed(glob) for glob in declared.publish_files],
         publish=request.publish,
     )
     plan = Plan(request, job, selection, spec, variants, typed_inputs, providers)
@@ -153,12 +160,17 @@ def not_code(client: Client) -> list[Path]:
     return [*stores, client.settings.home]
 
 
-def environment_of(client: Client, job: Job) -> Environment:
-    return job.environment.model_copy(update={"base_image": job.environment.base_image or client.settings.base_image})
+def environment_of(client: Client, job: Job, selection: Selection) -> Environment:
+    changes = {
+        "base_image": job.environment.base_image or client.settings.base_image,
+        "needs_compiler": selection.compiles_kernels,
+    }
+    return with_digest(job.environment, selection).model_copy(update=changes)
 
 
 def spec_of(plan: Plan, variant: Variant) -> Spec:
-    outputs = _stored_globs([*variant.outputs, *plan.job.declared.outputs, *plan.request.outputs], plan.spec.inputs)
+    typed = [*variant.outputs, *plan.job.declared.outputs, *plan.request.outputs]
+    outputs = _stored_globs(typed, plan.spec.inputs, plan.job)
     changes = {
         "command": variant.command,
         "params": variant.params,
@@ -168,9 +180,10 @@ def spec_of(plan: Plan, variant: Variant) -> Spec:
     return plan.spec.model_copy(update=changes)
 
 
-def _stored_globs(typed: Sequence[str], inputs: Sequence[Input]) -> list[str]:
+def _stored_globs(typed: Sequence[str], inputs: Sequence[Input], job: Job) -> list[str]:
     names = [given.name for given in inputs]
-    return list(dict.fromkeys(stored_globs(portable_output(glob), names) for glob in typed))
+    placed = (job.placed(portable_output(glob), inputs=names) for glob in typed)
+    return list(dict.fromkeys(stored_globs(glob, names) for glob in placed))
 
 
 def _words(arguments: str | Sequence[str]) -> list[str]:
@@ -186,17 +199,14 @@ def _checked_cost(amount: float | None) -> float | None:
     return amount
 
 
-def _make_room_for(inputs: list[Input], selection: Selection) -> None:
+def _make_room_for(inputs: list[Input], job: Job, selection: Selection) -> None:
     """An input takes the place of a folder such as `data/`, unless that holds code."""
     names = {given.name for given in inputs}
     if len({name.upper().replace("-", "_") for name in names}) < len(names):
         raise FacejobError(f"two of the inputs {some(sorted(names))} would have the same variable. Rename one.")
-    replaced = [file for file in selection.files if file.name.partition("/")[0] in names] if names else []
-    if code := next((file.name for file in replaced if file.name.endswith(".py")), None):
-        raise FacejobError(f"the input {code.partition('/')[0]} would hide {code}. Give the input another name.")
-    if replaced:
-        selection.files = sorted(set(selection.files) - set(replaced))
-        selection.size -= sum(file.size for file in replaced)
+    for name in names:
+        if code := next((file.name for file in selection.drop([job.placed(name)]) if file.name.endswith(".py")), None):
+            raise FacejobError(f"the input {name} would hide {code}. Give the input another name.")
 
 
 def _check(plan: Plan) -> None:
@@ -230,8 +240,11 @@ def _check(plan: Plan) -> None:
         plan.notes.append(
             f"apt packages and Dockerfiles apply to containers, so --on {spec.provider} goes without them."
         )
-    if links := plan.selection.links_left_out:
-        plan.notes.append(f"links that lead out of the code are not shipped: {some(links)}. Pass data with --input.")
+    plan.notes += plan.selection.notes
+    recorded = [*spec.resume_args, *spec.env.values(), spec.name, spec.note, *spec.tags, spec.args]
+    refuse_repeated_secrets(
+        spec.secrets, [*recorded, *(p for v in plan.variants for p in (*v.command, *v.params.values()))]
+    )
     for name in spec.secrets:
         if find_secret(name) is None:
             plan.left_to_set_up.append(f"the secret {name} is not set. Export it, or run `facejob secrets set {name}`.")

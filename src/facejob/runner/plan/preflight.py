@@ -51,7 +51,7 @@ def preflight(client: Client, plan: Plan) -> Bundle:
         spec = plan.spec = spec.model_copy(update=changes)
     if traits_of(spec.provider).pulls_images:
         spec.disk_gb = disk_for(spec, inherited)
-        _resolve_versions(client, spec)
+        _resolve_versions(client, spec, code)
     return code
 
 
@@ -63,18 +63,19 @@ def _probe_stores(client: Client, spec: Spec) -> None:
             raise FacejobError(f"the store failed its check: {error}") from None
 
 
-def _resolve_versions(client: Client, spec: Spec) -> None:
-    from facejob.images.local_python import cuda_needed, resolve_for_host
+def _resolve_versions(client: Client, spec: Spec, code: Bundle) -> None:
+    from facejob.images.environments import cuda_needed, resolve_for_host
+    from facejob.images.recipe import Variables
 
     environment = spec.environment
     pins: tuple[str, ...] = ()
     changes: dict[str, Any] = {}
-    if environment.requirements:
+    if environment.declares_packages:
         client.reporter.step("resolving the job's requirements")
-        pins = resolve_for_host(environment)
+        pins = resolve_for_host(environment, code, Variables.of(spec.env, spec.secrets))
         # Another base has its own Python, and perhaps its own PyTorch.
-        if not environment.base_image and not environment.dockerfile:
-            changes["constraints"] = pins
+        if environment.tool == "pip" and not environment.base_image and not environment.dockerfile:
+            changes["constraints"] = (*environment.constraints, *pins)
     spec.environment = environment.model_copy(update={**changes, "cuda": client.settings.cuda or cuda_needed(pins)})
 
 

@@ -32,13 +32,18 @@ class RunRequest(Model):
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
-    job: Text
+    job: Text = ""
+    command: str | None = None
     params: Mapping[str, Any] = {}
     preset: str | None = None
     args: Texts = []
     name: Text | None = None
     tags: Texts = []
     note: Text | None = None
+    extras: Texts = []
+    groups: Texts = []
+    ship: Texts = []
+    dockerignore: bool | None = None
     inputs: dict[str, Text] = {}
     outputs: Texts = []
     exclude: Texts = []

@@ -1,5 +1,6 @@
 """A job, whichever way it was named."""
 
+import posixpath
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -28,7 +29,9 @@ class Variant:
 class Job:
     name: str
     root: Path | None
-    """The folder that its code comes from. None for a built-in job."""
+    """The folder that it starts in. None for a built-in job."""
+    workdir: str = ""
+    """That folder's path within the code."""
     select: Callable[[Sequence[Path]], Selection]
     """Its code, without those paths."""
     environment: Environment
@@ -39,3 +42,9 @@ class Job:
     python_path: Sequence[str] = ()
     rented_timeout: str = "1h"
     expected_minutes: float | None = None
+
+    def placed(self, glob: str, *, inputs: Sequence[str] = (), anywhere: bool = False) -> str:
+        """A glob that starts where the job does, as one that starts at the top of the code."""
+        stays = not self.workdir or glob.startswith(("/", "~")) or (anywhere and "/" not in glob.rstrip("/"))
+        stays = stays or glob.removeprefix("./").partition("/")[0] in inputs
+        return glob if stays else posixpath.normpath(f"{self.workdir}/{glob}")

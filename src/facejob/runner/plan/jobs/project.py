@@ -22,6 +22,10 @@ class ProjectJob(Model):
     description: str = ""
     params: dict[str, Any] = {}
     requirements: Texts | None = None
+    extras: Texts = []
+    groups: Texts = []
+    ship: Texts = []
+    dockerignore: bool | None = None
     apt: Texts = []
     base_image: str | None = None
     dockerfile: str | None = None
@@ -36,6 +40,7 @@ class ProjectJob(Model):
     disk: PositiveInt | None = None
     memory: PositiveFloat | None = None
     timeout: str | None = None
+    metrics: Texts = []
     gate: Texts = []
     publish_files: Texts = []
 
