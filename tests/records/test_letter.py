@@ -23,9 +23,9 @@ def ends(tmp_path):
 
 def test_letters_arrive_once_and_in_order_even_if_a_sender_died(ends):
     store, ours, hosts = ends
-    post(store, ours, Letter(timeout=1))
+    post(store, ours, Letter(run_id=LEASE))
     ours.seen = post(store, ours, RENEWAL)
-    assert ours.seen == 2 and list(collect(store, hosts)) == [Letter(timeout=1), RENEWAL]
+    assert ours.seen == 2 and list(collect(store, hosts)) == [Letter(run_id=LEASE), RENEWAL]
     assert not list(collect(store, hosts))
     box = store.get(box_key(LEASE, 2))
     assert b"canary" not in box and zlib.compress(RENEWAL.to_bytes())[:20] not in box
@@ -44,7 +44,7 @@ def test_forged_replayed_and_redirected_boxes_are_ignored_and_then_replaced(ends
     ):
         store.put(box_key(LEASE, 2), box)
         assert not list(collect(store, hosts))
-    assert post(store, ours, Letter(timeout=2)) == 2 and list(collect(store, hosts)) == [Letter(timeout=2)]
+    assert post(store, ours, Letter(run_id=OTHER)) == 2 and list(collect(store, hosts)) == [Letter(run_id=OTHER)]
 
 
 @given(strategies.integers(0), strategies.integers(1, 255))

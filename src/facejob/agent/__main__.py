@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import platform
+import signal
 import sys
 import traceback
 from pkgutil import resolve_name
@@ -11,6 +12,7 @@ from pkgutil import resolve_name
 from facejob.providers.host_folder import AGENT_LOG
 
 _M_ARENA_MAX = -8
+_PR_SET_PDEATHSIG = 1
 
 
 def main() -> int:
@@ -41,6 +43,12 @@ def main() -> int:
 
         return Follower(launch, rank).live()
     listen_for_ssh(launch.folder)
+    if launch.shared and "--stdin" not in sys.argv:
+        from facejob.agent.lease.keeper import Keeper
+
+        return Keeper(launch, in_container="--in-container" in sys.argv).live()
+    if launch.shared:  # A restarted keeper must not find its agent still at work.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
     agent = Agent(launch, in_container="--in-container" in sys.argv)
     if "--stdin" in sys.argv:  # Tells the client that we hold the folder.
         os.dup2(2, 1)

@@ -323,7 +323,7 @@ class Agent:
         self._lead.dismiss()
         drop_links_to(folder, self._spec.earlier_folders)
         self._host.release(self._beat_once)
-        for path in folder.work, folder.scratch, folder.inputs, folder.spool:
+        for path in () if self._launch.shared else (folder.work, folder.scratch, folder.inputs, folder.spool):
             shutil.rmtree(path, ignore_errors=True)
         return Exit.SUCCEEDED if why == "sealed" else Exit.USAGE
 

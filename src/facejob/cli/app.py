@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from facejob.cli.commands import account, artifacts, history, inside, jobs, results, run, runs, tidy
+from facejob.cli.commands import account, artifacts, history, hosts, inside, jobs, results, run, runs, tidy
 
 _STYLE: dict[str, Any] = {
     "rich_markup_mode": None,
@@ -79,6 +79,7 @@ _GROUPS: list[tuple[str, str, dict[str, Any]]] = [
         },
     ),
     ("cache", "Clear what can be made again.", {"prune": tidy.prune_cache}),
+    ("hosts", "List and release hosts.", {"list": hosts.list_hosts, "rm": hosts.remove}),
     ("image", "Build and push a job's image.", {"build": jobs.build, "push": jobs.push}),
     (
         "secrets",

@@ -48,6 +48,8 @@ class HostFolder:
         self.baseline = self.root / "baseline.jsonl"
         self.lease = self.root / "lease"
         """What outlives a run, such as the watchdog's files."""
+        self.kept_inputs = self.lease / "inputs"
+        self.kept_caches = self.lease / "caches"
         self.restarts = self.root / "restarts.json"
         self.nodes = self.root / ".nodes"
         self.batch = self.root / ".batch"

@@ -29,9 +29,14 @@ class ProviderKind:
     """What follows `NAME://`, if it is named with an address."""
 
 
-_RENTED = Traits(rents=True, has_shell=True, private_images="needs login")
+_RENTED = Traits(rents=True, serves_many_runs=True, has_shell=True, private_images="needs login")
 _OWN_ENGINE = Traits(
-    runs_in="built image", leaves_only_records=True, limits_memory=True, limits_cpus=True, has_shell=True
+    serves_many_runs=True,
+    runs_in="built image",
+    leaves_only_records=True,
+    limits_memory=True,
+    limits_cpus=True,
+    has_shell=True,
 )
 _SLURM = Traits(
     runs_in="process",
@@ -66,7 +71,11 @@ PROVIDERS = Registry(
             replace(_RENTED, has_small_system_disk=True),
             "RUNPOD_API_KEY",
         ),
-        "vast": ProviderKind("facejob.providers.vast.provider:VastProvider", _RENTED, "VAST_API_KEY"),
+        "vast": ProviderKind(
+            "facejob.providers.vast.provider:VastProvider",
+            replace(_RENTED, rents_each_offer_once=True, takes_bids=True),
+            "VAST_API_KEY",
+        ),
         "hf": ProviderKind(
             "facejob.providers.hf:HfJobsProvider",
             Traits(

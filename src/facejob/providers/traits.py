@@ -29,6 +29,11 @@ class Traits:
     """How often it replaces a host that was lost, keeping the disk."""
     has_timer: bool = False
     """It can end a host after `HostRequest.lifetime`."""
+    serves_many_runs: bool = False
+    """A host can run one job after another, for --keep and for sweeps."""
+    rents_each_offer_once: bool = False
+    """An offer is one machine, not a kind of machine."""
+    takes_bids: bool = False
     takes_whole_sweep: bool = False
     """It queues all of a sweep's cells, and goes on with no command running."""
     has_shell: bool = False

@@ -5,8 +5,10 @@ from typing import Annotated, Literal
 
 from facejob.records.allowance import Allowance
 from facejob.records.base import Model, Record, RunId, or_else
+from facejob.records.sharing import Sharing
 
-Teardown = Literal["pending", "confirmed", "parked"]
+Teardown = Literal["pending", "confirmed", "parked", "kept"]
+"""A run's host is `kept` while it is there for other runs. A lease never is."""
 
 
 class Offer(Model):
@@ -98,13 +100,14 @@ class Lease(Record):
     """It has its own cost and teardown. Only its last attempt may still have a host."""
 
     lease_id: RunId | Literal[""] = ""
-    """The id of the first run that it served."""
+    """That of its run, unless it is shared."""
     run_ids: list[RunId] = []
     attempts: list[Attempt] = []
     teardown: Annotated[Teardown, or_else(Teardown, "pending")] = "pending"
     confirmed_at: float | None = None
     longest_timeout: float | None = None
     """What the host's credentials and the provider's own timer leave room for."""
+    sharing: Sharing | None = None
 
     @property
     def attempt(self) -> Attempt | None:

@@ -116,6 +116,8 @@ class Launch(Record):
     recovering: bool = False
     caches_in_folder: bool = False
     """The job's caches and temporary files have no room elsewhere."""
+    shared: bool = False
+    """The host serves one run after another, and gets each through its channel."""
     nodes: Nodes | None = None
     wrapper: list[str] = []
     """Put before the job's command, to run it in an image that the agent is not in."""

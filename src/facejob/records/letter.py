@@ -18,6 +18,3 @@ class Letter(Record):
     """Renewed credentials, in the order of the launch's stores."""
     input_access: dict[str, Access] = {}
     channel_access: Access | None = None
-    timeout: float | None = None
-    deadline_seconds: float | None = None
-    """How long the host may bill, from its creation."""

@@ -40,6 +40,8 @@ class Order(Record):
     """The code's tar in this machine's cache."""
     pushed: dict[str, Any] | None = None
     """The runtime, if its image went to a registry. A later driver then needs no Docker."""
+    fresh: bool = False
+    """It takes no host that an earlier run has kept."""
     max_parallel: int = 1
     total_limit: float | None = None
     worst_case_usd: float = 0

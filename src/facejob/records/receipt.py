@@ -92,6 +92,8 @@ class Receipt(Record):
     no_host: bool
     teardown: Teardown
     teardown_confirmed_at: str | None
+    lease_id: str | None = None
+    kept_until: str | None = None
     created_at: str
     phases: dict[str, float]
     """Seconds of boot, run, save and hold."""
@@ -123,7 +125,7 @@ class Receipt(Record):
         rows = {
             Exit.NO_HOST: self.no_host,
             Exit.HELD: self.status == "held",
-            Exit.MAY_BE_BILLING: self.teardown != "confirmed",
+            Exit.MAY_BE_BILLING: self.teardown not in ("confirmed", "kept"),
             Exit.JOB_FAILED: self.status != "succeeded" and not self.missing_outputs,
             Exit.BAD_OUTPUTS: bool(self.missing_outputs),
             Exit.GATE_MISSED: not all(verdict.passed for verdict in self.gates),

@@ -128,6 +128,9 @@ class Spec(Record):
     earlier_tries: dict[RunId, float] = {}
     """The runs that this one repeats, and what each cost."""
     accept_loss: bool = False
+    keep: float = 0
+    """How long its host waits for another run."""
+    spot: bool = False
     sweep: str | None = None
 
     metric_files: list[str] = []

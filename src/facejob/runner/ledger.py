@@ -50,29 +50,46 @@ class Ledger:
         self._files = FolderStore(self._root)
 
     def save(self, entry: LedgerEntry, lease: Lease) -> None:
+        with self._saving(lease):
+            self._put(f"runs/{entry.spec.run_id}.json", entry.model_copy(update={"hosts": None}).to_bytes())
+            (self._root / "index").mkdir(exist_ok=True)
+            (self._root / "index" / index_name(entry.spec)).touch()
+
+    def save_lease(self, lease: Lease) -> None:
+        with self._saving(lease):
+            pass
+
+    @contextmanager
+    def _saving(self, lease: Lease) -> Iterator[None]:
+        """Its mark as open is the first thing written, and the last one removed."""
         marker, is_open = f"open/{lease.lease_id}", lease.teardown != "confirmed"
         if is_open:
             self._put(marker, b"")
         self._put(f"leases/{lease.lease_id}.json", lease.to_bytes())
-        self._put(f"runs/{entry.spec.run_id}.json", entry.model_copy(update={"hosts": None}).to_bytes())
-        (self._root / "index").mkdir(exist_ok=True)
-        (self._root / "index" / index_name(entry.spec)).touch()
+        yield
         if not is_open:
             self._files.delete([marker])
 
     def read(self, run_id: str) -> LedgerEntry | None:
         return self._get(LedgerEntry, f"runs/{run_id}.json")
 
+    def lease(self, lease_id: str) -> Lease | None:
+        return self._get(Lease, f"leases/{lease_id}.json")
+
     def lease_of(self, entry: LedgerEntry) -> Lease:
-        lease = self._get(Lease, f"leases/{entry.lease_id}.json")
-        return lease or (entry.hosts or Hosts()).lease_of(entry.spec.run_id)
+        return self.lease(entry.lease_id) or (entry.hosts or Hosts()).lease_of(entry.spec.run_id)
+
+    def entry_on(self, lease: Lease) -> LedgerEntry | None:
+        """Its latest run that has not been removed, or moved to another."""
+        entries = map(self.read, reversed(lease.run_ids))
+        return next((entry for entry in entries if entry and entry.lease_id == lease.lease_id), None)
 
     def remove(self, entry: LedgerEntry) -> None:
         """A lease goes with the last of its runs."""
         run_id, lease = entry.spec.run_id, self.lease_of(entry)
         self._files.delete([f"index/{index_name(entry.spec)}", f"runs/{run_id}.json", f"orders/{run_id}.json"])
         self._files.delete([f"drivers/{run_id}.log"])
-        if not any(map(self.read, lease.run_ids)):
+        if not self.entry_on(lease):
             self._files.delete([f"open/{lease.lease_id}", f"leases/{lease.lease_id}.json", f"keys/{lease.lease_id}"])
 
     @contextmanager
@@ -109,6 +126,10 @@ class Ledger:
         """Only the driver that has this starts an order's runs, and publishes them."""
         return self.working_on(f"{order_id}.order", wait=wait)
 
+    def taking_turns(self, lease_id: str) -> AbstractContextManager[bool]:
+        """Taken before a shared lease's own lock, and only briefly."""
+        return self.working_on(f"{lease_id}.turn")
+
     def driver_log(self, order_id: str) -> Path:
         (self._root / "drivers").mkdir(0o700, parents=True, exist_ok=True)
         return self._root / "drivers" / f"{order_id}.log"
@@ -135,8 +156,8 @@ class Ledger:
 
     def open_entries(self) -> list[LedgerEntry]:
         """The latest run of each lease whose host is not known to be gone."""
-        leases = ((name, self._get(Lease, f"leases/{name}.json")) for name in self._names("open"))
-        return [entry for name, lease in leases if (entry := self.read(lease.run_ids[-1] if lease else name))]
+        leases = ((name, self.lease(name)) for name in self._names("open"))
+        return [entry for name, lease in leases if (entry := self.entry_on(lease) if lease else self.read(name))]
 
     def _names(self, folder: str) -> list[str]:
         with suppress(FileNotFoundError):

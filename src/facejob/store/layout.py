@@ -12,6 +12,7 @@ from facejob.records.base import RUN_ID_PATTERN, Record
 from facejob.records.hosts import Hosts, Publications
 from facejob.records.manifest import NUMBERED_PATTERN, Change, Manifest, with_changes
 from facejob.records.progress import Heartbeat, Rendezvous, Result
+from facejob.records.sharing import HostReport
 from facejob.records.spec import RunControl, Spec
 from facejob.records.sweep import Sweep
 from facejob.store.protocol import Store
@@ -30,6 +31,7 @@ NAMES: dict[type[Record], str] = {
     Rendezvous: "rendezvous.json",
     Result: "result.json",
     Sweep: "sweep.json",
+    HostReport: "report.json",
 }
 CLIENT_ONLY = (NAMES[Spec], NAMES[RunControl], NAMES[Hosts], NAMES[Publications], CODE, AGENT)
 """What a host's credentials may not write."""
@@ -138,6 +140,10 @@ def run_prefix(run_id: str) -> str:
 
 def lease_prefix(lease_id: str) -> str:
     return f"leases/{lease_id}/"
+
+
+def lease_records(store: Store, lease_id: str) -> Records:
+    return Records(store, lease_prefix(lease_id))
 
 
 def box_key(lease_id: str, number: int) -> str:

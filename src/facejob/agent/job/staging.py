@@ -35,12 +35,14 @@ def stage(launch: Launch, records: Records, folder: HostFolder, code: Path, resu
         path.mkdir(exist_ok=True)
     staged = Staged({}, unpack_our_tar(code, folder.work))
     shutil.rmtree(folder.work / PREFIX, ignore_errors=True)  # Fetched from an earlier run.
+    kept = folder.kept_inputs if launch.shared else None
     for given in launch.spec.inputs:
-        path, digest = stage_input(given, launch.input_access.get(given.name), records.store, folder.inputs)
+        path, digest = stage_input(given, launch.input_access.get(given.name), records.store, folder.inputs, kept)
         (folder.work / launch.spec.in_workdir(given.name)).symlink_to(path)
         staged.env[f"FACEJOB_INPUT_{given.name.upper().replace('-', '_')}"] = str(path)
         if digest := digest or given.digest:
             staged.input_digests[given.name] = digest
+    shutil.rmtree(folder.kept_inputs, ignore_errors=True)
     if resume_from:
         staged.restored = restore(Records(records.store, resume_from), records, launch.spec, folder, staged.code_hashes)
     if staged.restored:
@@ -87,7 +89,7 @@ def job_environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
     if "/" in launch.python:
         env["PATH"] = f"{os.path.dirname(launch.python)}:{env.get('PATH', os.defpath)}"
     if launch.caches_in_folder:
-        env = _roomy_places(folder) | env
+        env = _roomy_places(folder, folder.kept_caches if launch.shared else folder.scratch / ".cache") | env
     if prefix := _installed_at(launch):
         env |= json.loads((prefix / RECORD).read_bytes())["variables"]
     env |= {"PYTHONUNBUFFERED": "1", **spec.env, **launch.secrets}
@@ -105,10 +107,10 @@ def job_environment(launch: Launch, folder: HostFolder) -> dict[str, str]:
     }
 
 
-def _roomy_places(folder: HostFolder) -> dict[str, str]:
+def _roomy_places(folder: HostFolder, cache: Path) -> dict[str, str]:
     """Models that an image brings along stay where they are."""
     folder.tmp.mkdir(parents=True, exist_ok=True)
-    cache, usual = folder.scratch / ".cache", Path(os.path.expanduser("~/.cache"))
+    usual = Path(os.path.expanduser("~/.cache"))
     moved = {"HF_HOME": "huggingface", "TORCH_HOME": "torch"}
     places = {name: (usual if (usual / within).is_dir() else cache) / within for name, within in moved.items()}
     return {name: str(path) for name, path in {**places, "XDG_CACHE_HOME": cache, "TMPDIR": folder.tmp}.items()}

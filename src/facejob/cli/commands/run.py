@@ -71,6 +71,9 @@ def _request(
     accept_loss: Annotated[
         bool, Option("--accept-loss", help="Use a host that can't park, with no fallback store.")
     ] = False,
+    keep: Annotated[str | None, Option(metavar="TIME", help="Leave the host up that long, for the next run.")] = None,
+    fresh: Annotated[bool, Option("--fresh", help="Don't take a host that an earlier run has kept.")] = False,
+    spot: Annotated[bool, Option("--spot", help="Bid for a cheaper host, and resume when it is outbid.")] = False,
     resume: Annotated[str | None, Option(metavar="RUN", help="Start from that run's restore point.")] = None,
     resume_args: Annotated[
         str | None, Option(metavar="ARGS", help="Added to the command when a restore point was restored.")

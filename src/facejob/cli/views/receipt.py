@@ -1,6 +1,7 @@
 """A receipt, for people."""
 
 import shlex
+from datetime import datetime
 
 from facejob.base.settings import FETCHED_FOLDER
 from facejob.base.text import one_line, some
@@ -89,6 +90,11 @@ def _host(receipt: Receipt) -> str:
     gpu = f" {offer.gpu_count}x {offer.gpu} at {usd(offer.usd_per_hour)}/h" if offer else ""
     live = receipt.status in LIVE
     teardown = _TEARDOWN.get(receipt.teardown) or ("running" if live else "teardown NOT confirmed: run `facejob gc`")
+    if receipt.teardown == "kept":
+        until = (
+            f"until {datetime.fromisoformat(receipt.kept_until).astimezone():%H:%M:%S} " if receipt.kept_until else ""
+        )
+        teardown = f"kept {until}for the next run (`facejob hosts rm {receipt.lease_id}` ends it)"
     when = f" at {receipt.teardown_confirmed_at}" if offer and receipt.teardown_confirmed_at else ""
     return f"{receipt.provider}{gpu}, {teardown}{when}"
 

@@ -4,16 +4,23 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 
-from facejob.base.errors import CorruptError, FacejobError, TeardownError
-from facejob.base.units import duration
+from facejob.base.errors import CorruptError, FacejobError, HeldError, TeardownError
+from facejob.base.text import some
+from facejob.base.units import counted, duration
 from facejob.records.receipt import Receipt
 from facejob.records.spec import RunControl
+from facejob.runner.client import within
 from facejob.runner.drive.driver import take_over
-from facejob.runner.drive.launcher import erase
+from facejob.runner.drive.follow import follow
+from facejob.runner.drive.launcher import erase, forget_run
+from facejob.runner.hosts.boot import cancel
+from facejob.runner.hosts.leases import look_at_host
 from facejob.runner.hosts.recover import wake
+from facejob.runner.hosts.sharing import changing, stop_taking_runs
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, close_lease, destroy, settle
 from facejob.runner.plan.resume import check_has_no_heirs
 from facejob.runner.runs.run import Run
+from facejob.runner.runs.sharing import sibling, waiting
 from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import look_at
 from facejob.store.retry import ServiceError
@@ -43,7 +50,11 @@ def extend(run: Run, more: float | None, timeout: float | None) -> float:
 
 def recover(run: Run, destination: str | None) -> Receipt:
     state = settle(run)
-    if state.status == "held":
+    if _holds_the_only_copy(state):
+        if run.lease.sharing:  # It is woken to save, not to go on with its other runs.
+            with suppress(FacejobError), changing(run):
+                within(5, "", lambda: stop_taking_runs(run))
+                run.save(share=False)
         wake(run, destination)
     elif state.status in ("queued", "starting", "running") and not state.trouble:
         raise FacejobError(f"run {run.id} is {state.status}, and nothing is held. See `facejob runs wait {run.id}`.")
@@ -58,7 +69,7 @@ def remove(run: Run, confirm: Callable[[], bool], *, discard: bool) -> bool:
     if state.is_live and not (discard and not run.provider and not run.traits.rents):
         trouble = f" {state.trouble}" if state.trouble else ""
         raise FacejobError(f"run {run.id} is {state.status}.{trouble} Cancel it first: `facejob runs cancel {run.id}`.")
-    if state.status == "held" and not discard:
+    if _holds_the_only_copy(state) and not discard:
         raise FacejobError(
             f"the only copy of the outputs of run {run.id} is on its host. Save them with "
             f"`facejob recover {run.id}`, or throw them away with --discard."
@@ -67,10 +78,50 @@ def remove(run: Run, confirm: Callable[[], bool], *, discard: bool) -> bool:
     if not confirm():
         return False
     if state.teardown != "confirmed" and (run.provider or run.traits.rents):
-        _destroy_for_good(run)
+        if not run.lease.sharing or _holds_the_only_copy(state):
+            _destroy_for_good(run)
+        elif not _has_other_runs(run):  # Nothing would be left to find its host by.
+            release(run, lambda _: True)
     erase(run)
     if run.ours:  # Otherwise it was a copy.
-        run.client.ledger.remove(run.entry)
+        forget_run(run)
+    return True
+
+
+def _holds_the_only_copy(state: RunState) -> bool:
+    """A rented host that went down may still be listed, with its disk."""
+    is_down = state.status == "lost" and state.host and state.heartbeat and state.heartbeat.job_started_at
+    return state.status == "held" or bool(is_down)
+
+
+def _has_other_runs(run: Run) -> bool:
+    others = run.lease.model_copy(update={"run_ids": [name for name in run.lease.run_ids if name != run.id]})
+    return bool(run.client.ledger.entry_on(others) if run.ours else others.run_ids)
+
+
+def release(run: Run, confirm: Callable[[str], bool]) -> bool:
+    """End the run's lease. Whatever is still on it is cancelled and saved first, if the user agrees."""
+    run, state = look_at_host(run)
+    lease_id, sharing = run.lease.lease_id, state.lease.sharing
+    queued = waiting(state.lease) if sharing else []
+    live = list(dict.fromkeys([*([run.id] if state.is_live else []), *queued]))
+    if live and not _holds_the_only_copy(state):
+        if not confirm(f"Host {lease_id} still has {counted(len(live), 'run')}: {some(live)}. Cancel them?"):
+            return False
+        for run_id in reversed(live):
+            cancel(sibling(run, run_id))
+        state = follow(run, logs=False)
+    if _holds_the_only_copy(state):
+        raise HeldError(
+            f"host {lease_id} has the only copy of the outputs of run {run.id}. Save them with "
+            f"`facejob recover {run.id}`, or throw them away with `facejob runs rm {run.id} --discard`."
+        )
+    if sharing and state.teardown != "confirmed":
+        with changing(run):
+            stop_taking_runs(run)
+            run.save()
+    if follow(run, logs=False).teardown != "confirmed":
+        raise TeardownError(f"host {lease_id} is not known to be gone. See `facejob gc`.")
     return True
 
 

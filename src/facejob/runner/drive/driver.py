@@ -7,10 +7,9 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from functools import partial
 
 from facejob.base.errors import FacejobError, NoHostError
-from facejob.records.hosts import Offer
+from facejob.records.hosts import Lease, Offer
 from facejob.records.ids import next_run_id
 from facejob.records.order import Order, OrderedRun
 from facejob.records.receipt import Failure, Receipt
@@ -19,12 +18,16 @@ from facejob.runner.client import Client
 from facejob.runner.drive.follow import follow
 from facejob.runner.drive.launcher import Launcher
 from facejob.runner.drive.moves import Cell, Move, next_move
+from facejob.runner.drive.warm import find_warm, take_warm
 from facejob.runner.hosts.boot import Boot
 from facejob.runner.hosts.offers import offers_within_quote
+from facejob.runner.hosts.sharing import new_lease
 from facejob.runner.plan.resume import continuing
 from facejob.runner.runs.lookup import open_run
+from facejob.runner.runs.lost import notify_if_lost
 from facejob.runner.runs.receipt import ask_for_bill, make_receipt, own_cost
 from facejob.runner.runs.run import Run
+from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import look_at
 
 _TURN_SECONDS = 0.2
@@ -52,18 +55,20 @@ class Driver:
         order: Order,
         *,
         quoted: Sequence[Offer] = (),
+        warm: Run | None = None,
         cancellable: bool = True,
         logs: bool = True,
         unwatched: bool = False,
         lead: ExitStack | None = None,
     ) -> None:
-        """`quoted` are the offers that the user has just confirmed. They serve the first host.
+        """`quoted` are the offers that the user has just confirmed. They serve the first host, unless `warm` does.
 
         The caller has the order's lock, unless it gives `lead`, where the lock is put once it is needed and free.
         """
         self.client, self.order, self.launcher = client, order, Launcher(client, order)
         self.problems: list[FacejobError] = []
         self._reporter, self._lead, self._unwatched = client.reporter, lead, unwatched
+        self._warm = warm
         self._quoted, self._cancellable, self._logs = list(quoted), cancellable, logs
 
     def leads(self) -> bool:
@@ -93,39 +98,60 @@ class Driver:
 
     def _make(self, move: Move, cell: Cell, lock: ExitStack, lane: str | None) -> None:
         if move is Move.START:
-            return self._start(cell, _next_try(cell), lock, lane)
+            return self._start(cell, next_try(cell), lock, lane)
         run = cell.run
         assert run
         match move:
             case Move.BOOT:
                 self._boot(cell, run, lock)
             case Move.FOLLOW:
-                cell.state = follow(run, cancellable=self._cancellable, logs=self._logs, unwatched=self._unwatched)
-                cell.followed = True
+                cell.state, cell.followed = self.follow(run), True
             case Move.RETRY:
                 self._retry(cell, run, lock)
             case Move.MAKE_RECEIPT:
                 assert cell.state
                 ask_for_bill(run, cell.state)
                 cell.receipt = make_receipt(run, cell.state)
+                self.tell_if_lost(cell)
             case Move.PUBLISH:
                 self._publish(cell, run)
         return None
 
+    def follow(self, run: Run) -> RunState:
+        return follow(run, cancellable=self._cancellable, logs=self._logs, unwatched=self._unwatched)
+
+    def tell_if_lost(self, cell: Cell) -> None:
+        if cell.receipt and self.order.notify and cell.receipt.status == "lost" and self.leads():
+            notify_if_lost(self.order.notify, cell.receipt, self._reporter)
+
     def _start(self, cell: Cell, spec: Spec, lock: ExitStack, lane: str | None = None) -> None:
-        offers = self._quoted or offers_within_quote(self.client, spec, self.order.providers)
-        self._quoted = []
+        client, quoted, warm, run = self.client, self._quoted, self._warm, None
+        self._quoted, self._warm = [], None
         self.launcher.prepare(cell.run)
-        lock.enter_context(self.client.ledger.working_on(spec.run_id))
-        run = self.launcher.register(spec)
+        if cell.run and not (self.order.fresh or spec.sweep):
+            warm = find_warm(client, spec, self.order.providers)
+        if not (warm and (run := take_warm(self.launcher, warm, spec))):
+            offers = quoted or offers_within_quote(client, spec, self.order.providers)
+            # A run that a warm host has turned down is entered anew.
+            lease = new_lease(client, [spec]) if spec.keep else Lease(lease_id=spec.run_id, run_ids=[spec.run_id])
+            lock.enter_context(client.ledger.working_on(lease.lease_id))
+            run = self.launcher.register(spec, lease if spec.keep or warm else None)
+            cell.boot = Boot(run, iter(offers), self.launcher.request_for(run, lane), wait=lane is None)
         cell.run, cell.state, cell.wants_run, cell.followed = run, None, False, False
-        cell.boot = Boot(run, iter(offers), partial(self.launcher.host_request, run, lane), wait=lane is None)
+        if not cell.boot:
+            self._announce(run)
+
+    def _announce(self, run: Run) -> None:
+        if not run.spec.sweep and not run.spec.earlier_tries:
+            self._reporter.note(f"run {run.id} on {run.provider_name}, stored in {run.spec.store}")
 
     def _resume_boot(self, cell: Cell, lock: ExitStack) -> None:
         """If the command that was waiting for a rented host has died, failover goes on from here."""
         run = cell.run
         if not run or cell.wants_run or not (run.ours and run.traits.rents) or run.lease.teardown != "pending":
             return
+        if run.lease.sharing and (run.spec.sweep or run.lease.run_ids != [run.id]):
+            return  # The host is not this run's alone to give up.
         state = look_at(run)
         if (
             state.status not in ("queued", "starting")
@@ -141,7 +167,7 @@ class Driver:
         if lock.enter_context(self.client.ledger.working_on(run.lease.lease_id, wait=False)):
             run.reload()
             if run.lease.attempt and not run.lease.attempt.ended_at:
-                cell.boot = Boot(run, fresh_offers(), partial(self.launcher.host_request, run, None))
+                cell.boot = Boot(run, fresh_offers(), self.launcher.request_for(run))
                 return
         lock.close()
 
@@ -152,14 +178,17 @@ class Driver:
                 return
         cell.boot = None
         lock.close()
-        if not run.spec.sweep and not run.spec.earlier_tries:
-            self._reporter.note(f"run {run.id} on {run.provider_name}, stored in {run.spec.store}")
+        self._announce(run)
 
     def _retry(self, cell: Cell, run: Run, lock: ExitStack) -> None:
         assert cell.state
-        while not self.leads() and not self.client.ledger.read(next_run_id(run.id)):
+        lease_id = run.lease.lease_id
+        while not self.leads() and not self.client.ledger.read(next_run_id(run.id)) and run.lease.lease_id == lease_id:
             time.sleep(_TURN_SECONDS)
-        if again := open_run(self.client, next_run_id(run.id)):
+            run.reload()
+        if run.lease.lease_id != lease_id:  # The other driver has moved it.
+            cell.state, cell.followed = None, False
+        elif again := open_run(self.client, next_run_id(run.id)):
             cell.run, cell.state, cell.followed = again, None, False
             self._resume_boot(cell, lock)
         elif not run.ours:
@@ -167,9 +196,7 @@ class Driver:
             cell.may_retry = False
         else:
             self._reporter.note(f"{cell.state.reason}. Trying again, as run {next_run_id(run.id)}.")
-            tries = {**run.spec.earlier_tries, run.id: own_cost(run, cell.state)}
-            spec = run.spec.model_copy(update={"retries": run.spec.retries - 1, "earlier_tries": tries})
-            self._start(cell, continuing(run, spec), lock)
+            self._start(cell, retry_of(run, cell.state), lock)
 
     def _publish(self, cell: Cell, run: Run) -> None:
         assert cell.receipt
@@ -200,7 +227,15 @@ class Driver:
             self.client.ledger.remove_order(self.order.order_id)
 
 
-def _next_try(cell: Cell) -> Spec:
+def retry_of(run: Run, state: RunState, *, is_free: bool = False) -> Spec:
+    """`is_free` if it uses up none of --retries."""
+    tries = {**run.spec.earlier_tries, run.id: own_cost(run, state)}
+    return continuing(
+        run, run.spec.model_copy(update={"retries": run.spec.retries - (not is_free), "earlier_tries": tries})
+    )
+
+
+def next_try(cell: Cell) -> Spec:
     if not cell.run or not cell.state:
         return cell.spec
     # A job that failed by itself starts afresh: its files may be the cause.

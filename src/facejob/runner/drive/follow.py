@@ -2,12 +2,14 @@
 
 import time
 from contextlib import suppress
+from weakref import WeakSet
 
 from facejob.base.errors import FacejobError, HeldError
 from facejob.base.units import duration, usd
 from facejob.runner.hosts.recover import wake
 from facejob.runner.hosts.steps import Step, rescue_step
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, settle
+from facejob.runner.reporter import Reporter
 from facejob.runner.runs.logs import LogReader
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.state import RunState
@@ -17,6 +19,7 @@ from facejob.store.retry import ServiceError
 _SILENT_STORE_SECONDS = 120
 _LONGEST_REST = 60
 """Between the looks of a driver that nobody watches, at a job that has run for long."""
+_told_of_cancelling = WeakSet[Reporter]()
 
 
 def follow(run: Run, *, cancellable: bool = False, logs: bool = True, unwatched: bool = False) -> RunState:
@@ -64,7 +67,9 @@ class _Follower:
 
     def _cancel_if_asked(self) -> None:
         if self._cancellable and self._reporter.cancelled.is_set():
-            self._tell("cancelling: the outputs are saved first. Ctrl-C again only stops waiting.")
+            if self._reporter not in _told_of_cancelling:
+                _told_of_cancelling.add(self._reporter)
+                self._tell("cancelling: the outputs are saved first. Ctrl-C again only stops waiting.")
             with suppress(ServiceError):
                 self._run.control(cancel=True)
                 self._cancellable = False

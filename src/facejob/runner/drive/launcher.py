@@ -3,7 +3,7 @@
 import os
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -13,13 +13,15 @@ from facejob.base.portable import pread
 from facejob.images.bundle import Bundle
 from facejob.providers.protocol import HostRequest
 from facejob.providers.registry import traits_of
-from facejob.records.hosts import Lease, Offer
+from facejob.records.hosts import Hosts, Lease, Offer
 from facejob.records.order import Order
-from facejob.records.progress import Result
-from facejob.records.spec import Spec
+from facejob.records.progress import Heartbeat, Result
+from facejob.records.sharing import HostReport
+from facejob.records.spec import RunControl, Spec
 from facejob.runner.client import Client, within
 from facejob.runner.hosts.host_request import HostRequestBuilder
 from facejob.runner.hosts.runtime import Runtime, prepare_runtime, pull_login
+from facejob.runner.hosts.sharing import Deal
 from facejob.runner.hosts.staging_store import host_store
 from facejob.runner.ledger import LedgerEntry
 from facejob.runner.plan.resume import claim_inheritance
@@ -63,32 +65,43 @@ class Launcher:
             order.pushed = {name: value for name, value in vars(runtime).items() if name != "login"}
         return runtime
 
-    def register(self, spec: Spec) -> Run:
-        """A new run, with a lease of its own that has no host yet."""
+    def register(self, spec: Spec, lease: Lease | None = None) -> Run:
+        """On a lease that names it, or else on one of its own. A run that never began may be entered anew."""
         client, (_, runtime) = self._client, self.prepare()
+        earlier = client.ledger.read(spec.run_id) if lease else None
+        created_at = earlier.spec.created_at if earlier else time.time()
         spec = spec.model_copy(
-            update={"created_at": time.time(), "image": runtime.image, "image_digest": runtime.digest}
+            update={"created_at": created_at, "image": runtime.image, "image_digest": runtime.digest}
         )
+        lease = lease or Lease(lease_id=spec.run_id, run_ids=[spec.run_id])
         staging = host_store(client, spec).url
         entry = LedgerEntry(
             spec=spec,
-            lease_id=spec.run_id,
+            lease_id=lease.lease_id,
             order_id=self._order.order_id,
             staging_store=None if staging == spec.store else staging,
         )
-        run = Run(client, entry, Lease(lease_id=spec.run_id, run_ids=[spec.run_id]), ours=True)
+        run = Run(client, entry, lease, ours=True)
         run.save(share=False)
         with self.withdrawing_on_failure(run):
+            if earlier:
+                run.primary.store.delete([run.primary.prefix + NAMES[kind] for kind in (RunControl, Heartbeat)])
             self._write_records(run)
         return run
 
-    def host_request(self, run: Run, lane: str | None, offer: Offer, spent: float) -> HostRequest:
-        provider, (_, runtime) = self._client.provider(offer.provider), self.prepare(run)
+    def request_for(self, run: Run, lane: str | None = None) -> Callable[[Offer, float], HostRequest]:
+        """From an offer, and what has been spent, to what its new host is given."""
+        if run.lease.sharing:
+            return self.deal(run, [run.spec]).request
         urls = [run.primary.store.url, *filter(None, [run.spec.fallback_store])]
-        builder = HostRequestBuilder(
-            run, provider, runtime, typed_inputs=self._order.typed_inputs, notify=self._order.notify
-        )
-        return builder.request(offer, urls, spent=spent, lane=lane)
+        return lambda offer, spent: self._builder(run, offer).request(offer, urls, spent=spent, lane=lane)
+
+    def deal(self, run: Run, specs: Sequence[Spec]) -> Deal:
+        return Deal(run, specs, self._builder)
+
+    def _builder(self, run: Run, offer: Offer) -> HostRequestBuilder:
+        provider, (_, runtime), order = self._client.provider(offer.provider), self.prepare(run), self._order
+        return HostRequestBuilder(run, provider, runtime, typed_inputs=order.typed_inputs, notify=order.notify)
 
     @contextmanager
     def withdrawing_on_failure(self, run: Run) -> Iterator[None]:
@@ -98,9 +111,7 @@ class Launcher:
         except FacejobError as error:
             live = any(not attempt.ended_at for attempt in run.lease.attempts)
             if not (run.lease.was_paid_for or live or isinstance(error, TeardownError)):
-                with suppress(ServiceError):
-                    within(5, "", lambda: erase(run))
-                self._client.ledger.remove(run.entry)
+                withdraw(run)
             raise
 
     def _write_records(self, run: Run) -> None:
@@ -114,12 +125,30 @@ class Launcher:
 
         writes: list[Callable[[], None]] = [upload_code, lambda: claim_inheritance(run.primary.store, spec)]
         writes.append(lambda: add_name(home.store, spec, spec.name))
+        if sharing := run.lease.sharing:
+            brief = sharing.model_copy(update={"report": HostReport()})
+            writes.append(lambda: home.write(Hosts(lease_id=run.lease.lease_id, sharing=brief)))
         for records in map(run.records, run.store_urls):
             writes.append(lambda records=records: records.write(spec))  # type: ignore[misc]
             if records.store.url != run.entry.staging_store:
                 writes.append(lambda records=records: records.store.put(index_key(spec), b""))  # type: ignore[misc]
         for _ in in_order(lambda write: write(), writes, 8):
             pass
+
+
+def withdraw(run: Run) -> None:
+    with suppress(ServiceError):
+        within(5, "", lambda: erase(run))
+    forget_run(run)
+
+
+def forget_run(run: Run) -> None:
+    """Take it out of the ledger. A shared lease's records go with the last of its runs."""
+    ledger = run.client.ledger
+    ledger.remove(run.entry)
+    if run.lease.sharing and not ledger.lease(run.lease.lease_id):
+        with suppress(ServiceError):
+            within(5, "", lambda: run.lease_records.store.delete_all(run.lease_records.prefix))
 
 
 def erase(run: Run) -> None:

@@ -1,6 +1,6 @@
 """Where one cell of an order stands, and the driver's next move for it. A single run is an order of one cell."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, auto
 
 from facejob.base.errors import Exit
@@ -20,7 +20,7 @@ class Move(Enum):
     PUBLISH = auto()
 
 
-@dataclass
+@dataclass(eq=False)
 class Cell:
     spec: Spec
     number: int = 0
@@ -35,8 +35,8 @@ class Cell:
     may_retry: bool = True
     may_publish: bool = True
     receipt: Receipt | None = None
-    spent: float = 0
-    """By tries that had ended before this command."""
+    spent_on: dict[str, float] = field(default_factory=dict)
+    """By tries that had ended before this command, on each lease."""
 
     @property
     def is_live(self) -> bool:

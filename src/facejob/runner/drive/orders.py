@@ -16,6 +16,7 @@ from facejob.runner.client import Client
 from facejob.runner.drive.driver import Driver
 from facejob.runner.drive.moves import Cell
 from facejob.runner.drive.sweeps.cells import advance_all
+from facejob.runner.drive.sweeps.dealer import Dealer, shares_hosts
 from facejob.runner.hosts.teardown import settle
 from facejob.runner.runs.lookup import tries_of
 from facejob.runner.runs.receipt import make_receipt, own_cost
@@ -41,7 +42,7 @@ def cell_as_it_stands(client: Client, spec: Spec, number: int) -> Cell:
         if cell.state.trouble and cell.state.is_live and not cell.state.host:
             raise FacejobError(f"can't tell what has become of run {run.id}: {cell.state.trouble}")
         if not cell.state.is_live:
-            cell.spent += own_cost(run, cell.state)
+            cell.spent_on[run.lease.lease_id] = cell.spent_on.get(run.lease.lease_id, 0) + own_cost(run, cell.state)
     return cell
 
 
@@ -56,7 +57,9 @@ def cells_of(client: Client, order: Order) -> list[Cell]:
 def carry_out(driver: Driver, cells: list[Cell], *, only_start: bool = False) -> Progress:
     """The caller has the order's lock, and closes the order."""
     with _sharing_cancellation(driver.client, driver.order.order_id):
-        if driver.order.spec.sweep:
+        if driver.order.spec.sweep and shares_hosts(driver.order.spec):
+            Dealer(driver, cells).work(only_start=only_start)
+        elif driver.order.spec.sweep:
             advance_all(driver, cells, only_start=only_start)
         else:
             driver.advance(cells[0], only_start=only_start)

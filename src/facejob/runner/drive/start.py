@@ -13,10 +13,13 @@ from facejob.runner.drive.detached.background import leave_driver
 from facejob.runner.drive.driver import Driver
 from facejob.runner.drive.moves import Cell
 from facejob.runner.drive.orders import carry_out
+from facejob.runner.drive.warm import find_warm, warm_offer
 from facejob.runner.plan.plan import Plan, make_plan
 from facejob.runner.plan.preflight import preflight
+from facejob.runner.plan.quote import make_quote
 from facejob.runner.plan.renting import add_quote, narrow_providers
 from facejob.runner.plan.request import RunRequest
+from facejob.runner.runs.run import Run
 
 if TYPE_CHECKING:
     from facejob.runner.drive.detached.remote import RemoteDriver
@@ -25,15 +28,20 @@ Confirm = Callable[[Plan], bool]
 """Shown the quote before anything is rented."""
 
 
-def check(client: Client, plan: Plan) -> Bundle:
+def check(client: Client, plan: Plan, *, may_be_warm: bool = False) -> tuple[Bundle, Run | None]:
+    """The code, and the last run of a kept host that this one can take."""
     if plan.rented:
         narrow_providers(plan)
     code = preflight(client, plan)
-    if plan.rented:
+    warm = find_warm(client, plan.spec, plan.providers) if may_be_warm else None
+    if warm and plan.rented:
+        plan.quote = make_quote([warm_offer(warm)], plan.spec, client.boot_limit, plan.job.expected_minutes)
+        plan.spec.provider, plan.spec.max_usd_per_hour = warm.provider_name, plan.quote.max_usd_per_hour
+    elif plan.rented:
         add_quote(client, plan, dry_run=False)
     for note in plan.notes:
         client.reporter.note(note)
-    return code
+    return code, warm
 
 
 def agree(plan: Plan, confirm: Confirm) -> None:
@@ -50,6 +58,7 @@ def order_of(plan: Plan, code: Bundle, order_id: str, specs: Sequence[Spec]) -> 
         typed_inputs=plan.typed_inputs,
         notify=plan.request.notify,
         code=str(code.path),
+        fresh=plan.request.fresh or plan.spec.spot,
         total_limit=plan.total_limit,
         worst_case_usd=plan.quote.worst_case_usd if plan.quote else 0,
     )
@@ -74,13 +83,14 @@ def run_job(client: Client, request: RunRequest, confirm: Confirm, *, detach: bo
 
 def run_plan(client: Client, plan: Plan, confirm: Confirm, *, detach: bool = False) -> Receipt:
     remote = remote_driver(client, plan)
-    code = check(client, plan)
+    code, warm = check(client, plan, may_be_warm=not (remote or plan.request.fresh or plan.spec.spot))
     if remote:
         remote.disclose(plan)
     agree(plan, confirm)
     spec = plan.spec
     order = order_of(plan, code, spec.run_id, [spec])
-    driver, cell = Driver(client, order, quoted=plan.quote.offers if plan.quote else ()), Cell(spec, wants_run=True)
+    quoted = plan.quote.offers if plan.quote and not warm else ()
+    driver, cell = Driver(client, order, quoted=quoted, warm=warm), Cell(spec, wants_run=True)
     driver.launcher.prepare()
     if remote:
         order.wanted = {0: 0}

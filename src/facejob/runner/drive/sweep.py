@@ -73,7 +73,7 @@ def run_sweep(
     if len({json.dumps([variant.command, variant.params]) for variant in plan.variants}) < len(values):
         raise FacejobError("two cells of the grid have the same parameters.")
     remote = remote_driver(client, plan)
-    code = check(client, plan)
+    code, _ = check(client, plan)
     sweep_id = _sweep_id(plan, name, space)
     with client.ledger.driving(sweep_id) as free:
         if free:

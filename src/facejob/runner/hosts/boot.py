@@ -228,9 +228,13 @@ def _release(run: Run, attempt: Attempt) -> bool:
 
 
 def seal_unstarted(run: Run, status: Outcome, reason: str) -> None:
-    now = time.time()
     close_lease(run)
     run.save()
+    _write_empty_result(run, status, reason)
+
+
+def _write_empty_result(run: Run, status: Outcome, reason: str) -> None:
+    now = time.time()
     records = run.records(run.spec.store)
     manifest = records.commit(Manifest(files=[]))
     times = dict.fromkeys(("started_at", "job_ended_at", "sealed_at"), now)
@@ -245,6 +249,9 @@ def cancel(run: Run) -> None:
         run.client.reporter.note(f"run {run.id} is {state.status} already.")
         return
     run.control(cancel=True)
+    if state.status == "queued" and run.lease.sharing and not run.heartbeat():
+        _write_empty_result(run, "cancelled", CANCELLED)  # Its host would see to that only in its turn.
+        return
     # No agent is listening yet. If the command that started the run still waits, it releases the host.
     if state.host and state.host.state == "booting":
         with run.client.ledger.working_on(run.lease.lease_id, wait=False) as free:

@@ -9,8 +9,8 @@ from facejob.base.units import usd
 from facejob.providers.protocol import NoAccount
 from facejob.providers.registry import DEFAULT_PROVIDER, configured, traits_of
 from facejob.runner.client import Client
+from facejob.runner.hosts.leases import look_at_host, run_on
 from facejob.runner.hosts.teardown import abandon, settle
-from facejob.runner.runs.lookup import open_run
 from facejob.runner.runs.run import Run
 
 
@@ -25,7 +25,7 @@ class Finding:
 
 def collect(client: Client) -> Iterator[Finding]:
     """Reconcile ledger, stores and providers."""
-    hosts = {entry.spec.run_id: Run.from_ledger(client, entry).provider_name for entry in client.ledger.open_entries()}
+    hosts = {entry.lease_id: Run.from_ledger(client, entry).provider_name for entry in client.ledger.open_entries()}
     for name in DEFAULT_PROVIDER, *configured():
         try:
             hosts = {host.lease_id: name for host in client.provider(name).hosts()} | hosts
@@ -39,10 +39,12 @@ def collect(client: Client) -> Iterator[Finding]:
             yield Finding(run_id, provider, "billing" if traits_of(provider).rents else "unknown", str(error))
 
 
-def _reconcile(client: Client, run_id: str, provider: str) -> Finding:
-    run = open_run(client, run_id)
+def _reconcile(client: Client, lease_id: str, provider: str) -> Finding:
+    run = run_on(client, lease_id)
     if not run:
-        return Finding(run_id, provider, "unknown", "it is in no store that is known here, so it was left alone")
+        return Finding(lease_id, provider, "unknown", "it is in no store that is known here, so it was left alone")
+    run = look_at_host(run)[0] if run.lease.sharing else run
+    run_id = run.id
     if run.lease.teardown == "confirmed" and traits_of(provider).rents:
         # A host that was listed only after we had given up on it.
         for host in client.provider(provider).hosts():
@@ -58,6 +60,8 @@ def _reconcile(client: Client, run_id: str, provider: str) -> Finding:
     rate = f" at {usd(run.lease.attempt.offer.usd_per_hour)} an hour" if run.lease.attempt and run.traits.rents else ""
     if state.teardown == "confirmed":
         return Finding(run_id, run.provider_name, "released", state.status)
+    if state.teardown == "kept":
+        return Finding(run_id, run.provider_name, "live", f"kept{rate}; `facejob hosts rm {lease_id}` ends it")
     if state.status == "lost":
         kept = f"it is down, and may hold outputs: `facejob recover {run_id}` or `facejob runs rm {run_id} --discard`"
         return Finding(run_id, run.provider_name, "held" if state.teardown == "parked" else "billing", kept)

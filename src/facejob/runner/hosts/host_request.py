@@ -4,7 +4,7 @@ import hashlib
 import os
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from facejob.records.hosts import Offer
 from facejob.records.ids import SWEEP_START
 from facejob.records.launch import Access, Bootstrap, Launch, Nodes, expiry_of
 from facejob.records.notice import Hook
-from facejob.records.spec import Environment, Input
+from facejob.records.spec import Environment, Input, Spec
 from facejob.runner.hosts.allowance import allowance_for, recovery_allowance
 from facejob.runner.hosts.bootstrapping import bootstrap_command, check_link
 from facejob.runner.hosts.runtime import Runtime
@@ -50,6 +50,12 @@ class HostRequestBuilder:
     typed_inputs: Mapping[str, str] = field(default_factory=dict)
     """A signed URL is only here, not in the spec."""
     notify: str | None = field(default=None, repr=False)
+    has_agent: bool = False
+    """The host is up already."""
+    writes: str | None = None
+    reads: Collection[str] = ()
+    lasting: float = 0
+    """With `writes` and `reads`: what credentials cover beyond this run, where they serve several."""
     _mounts: list[Mount] = field(default_factory=list)
 
     @property
@@ -60,15 +66,15 @@ class HostRequestBuilder:
     @property
     def _seconds(self) -> float:
         spec = self.run.spec
-        return self.run.client.boot_limit + (3600 if self.recovering else spec.timeout or 0) + spec.reserved_seconds
+        own = self.run.client.boot_limit + (3600 if self.recovering else spec.timeout or 0) + spec.reserved_seconds
+        return max(own, self.lasting)
 
     def request(
         self, offer: Offer, store_urls: Sequence[str], *, spent: float = 0, lane: str | None = None
     ) -> HostRequest:
         run, spec, runtime = self.run, self.run.spec, self.runtime
         launch = Launch(
-            # The host has no use for the requirements, and a lock file is long.
-            spec=spec.model_copy(update={"environment": Environment(), "tags": [], "note": None}),
+            spec=spec_for_host(spec),
             folder=self.provider.folder(run.lease.lease_id),
             stores=[self.store_access(url, number) for number, url in enumerate(store_urls)],
             secrets={name: value for name in spec.secrets if (value := find_secret(name)) is not None},
@@ -90,7 +96,7 @@ class HostRequestBuilder:
         if self.notify:
             earlier = spent + sum(spec.earlier_tries.values())
             launch.hook = Hook(url=self.notify, usd_per_hour=offer.usd_per_hour, spent_usd=earlier)
-        if runtime.bootstraps:
+        if runtime.bootstraps and not self.has_agent:
             self._add_bootstrap(launch, store_urls[0])
         if self.provider.traits.rents:
             self._add_allowance(launch, offer, spent)
@@ -143,11 +149,13 @@ class HostRequestBuilder:
         if not self.provider.traits.rents:
             return Access(url=store.portable_url(), credentials=store.own_credentials())
         reads = (
-            [*_grouped(run.spec.read_prefixes), lease_prefix(run.lease.lease_id)]
+            [*_grouped([*{*run.spec.read_prefixes, *self.reads}]), lease_prefix(run.lease.lease_id)]
             if number == 0 and not self.recovering
             else []
         )
-        credentials = store.host_credentials(run.client.settings, writes=own, reads=reads, seconds=self._seconds)
+        credentials = store.host_credentials(
+            run.client.settings, writes=self.writes or own, reads=reads, seconds=self._seconds
+        )
         access = Access(url=store.portable_url(), credentials=credentials)
         open_store(access.url, credentials).probe(own)
         return access
@@ -179,6 +187,11 @@ class HostRequestBuilder:
         script = recipe.agent_packages_script() + recipe.agent_source_script()
         launch.bootstrap = Bootstrap(url=link, headers=headers, sha256=hashlib.sha256(agent).hexdigest(), script=script)
         launch.install = None if self.recovering else recipe.install_script(spec.environment, gpu=bool(spec.gpu))
+
+
+def spec_for_host(spec: Spec) -> Spec:
+    """The host has no use for the requirements, and a lock file is long."""
+    return spec.model_copy(update={"environment": Environment(), "tags": [], "note": None})
 
 
 def longest_timeout(request: HostRequest, boot_limit: float) -> float | None:

@@ -20,7 +20,7 @@ def send(run: Run, letter: Letter) -> None:
     if not can_send(run):
         raise FacejobError(f"only the machine that started run {run.id} has the key to its host.")
     with run.client.ledger.channel(run.lease.lease_id) as channel:
-        channel.seen = post(run.primary.store, channel, letter)
+        channel.seen = post(run.lease_records.store, channel, letter)
 
 
 def drop_letters(run: Run) -> None:
@@ -29,4 +29,4 @@ def drop_letters(run: Run) -> None:
         with run.client.ledger.channel(run.lease.lease_id) as channel:
             keys = [box_key(channel.lease_id, number + 1) for number in range(channel.seen)]
         with suppress(ServiceError):
-            within(3, "", lambda: run.primary.store.delete(keys) if keys else None)
+            within(3, "", lambda: run.lease_records.store.delete(keys) if keys else None)

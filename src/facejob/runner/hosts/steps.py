@@ -16,6 +16,8 @@ class Step(Enum):
     DESTROY = auto()
     ABANDON = auto()
     """Destroy it only after making sure that its job never starts."""
+    CLOSE = auto()
+    """Destroy a shared host, after making sure that it holds nothing and starts nothing."""
     RECORD = auto()
     """Write down that the host is gone or parked."""
     PARK = auto()
@@ -23,6 +25,8 @@ class Step(Enum):
 
 
 def next_step(seen: Snapshot) -> Step | None:
+    if seen.lease.sharing and seen.result and seen.staged and not (seen.busy or seen.damage):
+        return Step.COPY_FROM_STAGING  # Whatever has become of its host.
     if seen.busy or seen.lease.teardown == "confirmed":
         return None
     must_park = seen.host and seen.host.bills and seen.traits.can_park and (seen.is_past_deadline or seen.host_is_dead)
@@ -32,6 +36,8 @@ def next_step(seen: Snapshot) -> Step | None:
         return Step.COPY_FROM_STAGING
     if seen.agent_is_done and seen.result_is_whole:
         return Step.DESTROY
+    if seen.lease_is_spent:
+        return Step.CLOSE
     if seen.missed_its_start:
         return Step.ABANDON
     if must_park:

@@ -13,6 +13,7 @@ from facejob.records.spec import RunControl
 from facejob.runner.hosts.failed_boot import keep_log, refusal
 from facejob.runner.hosts.letters import drop_letters
 from facejob.runner.hosts.renewal import is_due, renew
+from facejob.runner.hosts.sharing import holds_nothing
 from facejob.runner.hosts.staging_store import copy_from_staging
 from facejob.runner.hosts.steps import Step, next_step
 from facejob.runner.runs.run import Run
@@ -36,7 +37,7 @@ def settle(run: Run) -> RunState:
             remember_bill(run, state)
             if state.is_live and state.host and is_due(run.lease):
                 renew(run)
-    if step is Step.DESTROY:
+    if step in (Step.DESTROY, Step.CLOSE):
         state.teardown = "pending"
     if state.lease.attempt and run.lease.attempt:
         run.lease.attempt.host_id = state.lease.attempt.host_id
@@ -45,8 +46,10 @@ def settle(run: Run) -> RunState:
 
 def remember_bill(run: Run, state: RunState) -> None:
     """So that a later command can tell when the bill stopped. The caller holds the lease's lock."""
-    if run.traits.rents and state.host and state.lease.attempts != run.lease.attempts:
-        run.lease.attempts = state.lease.model_copy(deep=True).attempts
+    is_news = (state.lease.attempts, state.lease.sharing) != (run.lease.attempts, run.lease.sharing)
+    if (run.traits.rents or run.lease.sharing) and state.host and is_news:
+        seen = state.lease.model_copy(deep=True)
+        run.lease.attempts, run.lease.sharing = seen.attempts, seen.sharing
         run.save(share=False)
 
 
@@ -102,6 +105,16 @@ def _abandon(run: Run, seen: Snapshot) -> Snapshot:
     return _gone(run, seen, lease)
 
 
+def _close(run: Run, seen: Snapshot) -> Snapshot:
+    assert seen.host and seen.lease.sharing and seen.lease.attempt
+    if not holds_nothing(run):
+        return _park(run, seen) if seen.is_past_deadline and seen.traits.can_park and seen.host.bills else seen
+    seen.lease.sharing.closing = True
+    if not seen.lease.sharing.report.turns:
+        seen.lease.attempt.failure = seen.lease.sharing.report.closed or seen.host.detail or "it did not start in time"
+    return _destroy(run, seen)
+
+
 def _record(run: Run, seen: Snapshot) -> Snapshot:
     run.lease = status_of(seen).lease
     gone = run.lease.teardown == "confirmed"
@@ -115,6 +128,7 @@ _TAKE: dict[Step, Callable[[Run, Snapshot], Snapshot]] = {
     Step.COPY_FROM_STAGING: _copy_from_staging,
     Step.DESTROY: _destroy,
     Step.ABANDON: _abandon,
+    Step.CLOSE: _close,
     Step.RECORD: _record,
     Step.PARK: _park,
 }
@@ -126,6 +140,8 @@ def abandon(run: Run, host: Host) -> bool:
     The agent writes its heartbeat and then reads the control. We do the reverse, so one of us sees the other.
     """
     with suppress(FacejobError):
+        if run.lease.sharing:
+            return holds_nothing(run, unused=True) and destroy(run, host)
         run.primary.write(RunControl(cancel=True))
         heartbeat = run.primary.read(Heartbeat)
         return not (heartbeat and heartbeat.job_started_at) and destroy(run, host)

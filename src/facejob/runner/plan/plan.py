@@ -29,6 +29,7 @@ from facejob.runner.client import Client
 from facejob.runner.plan.jobs.job import Job, Variant
 from facejob.runner.plan.jobs.project import project_jobs
 from facejob.runner.plan.jobs.secrets import refuse_repeated_secrets
+from facejob.runner.plan.leasing import able_providers
 from facejob.runner.plan.quote import Quote
 from facejob.runner.plan.request import RunRequest
 from facejob.runner.plan.resources import check_resources
@@ -94,6 +95,7 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
     gpu = request.gpu or declared.gpu
     named = request.on or client.settings.on
     providers = [check_name(named)] if named else renting_providers() if gpu else [DEFAULT_PROVIDER]
+    providers = able_providers(providers, request)
     provider, traits = providers[0], traits_of(providers[0])
     if traits.rents:
         gpu = gpu or "cheap"
@@ -138,6 +140,8 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         hold=parse_duration(request.hold, "--hold"),
         max_cost=_checked_cost(request.max_cost),
         accept_loss=request.accept_loss,
+        keep=parse_duration(request.keep, "--keep") if request.keep else 0,
+        spot=request.spot,
         retries=request.retries,
         metric_files=_stored_globs(request.metrics or declared.metrics, inputs, job),
         gates=[str(Gate.parse(gate)) for gate in request.gates],

@@ -63,6 +63,9 @@ class RunRequest(Model):
     hold: Duration = "10m"
     max_cost: float | None = None
     accept_loss: bool = False
+    keep: Duration | None = None
+    fresh: bool = False
+    spot: bool = False
     resume: str | None = None
     resume_args: str | list[Text] | None = None
     retries: int = 0

@@ -1,7 +1,9 @@
 """Putting a run's receipt together."""
 
+import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from datetime import UTC, datetime
 from typing import Any
 
@@ -9,7 +11,7 @@ from facejob.base.errors import FacejobError
 from facejob.base.text import some
 from facejob.metrics.files import METRICS_FILE
 from facejob.metrics.gates import Gate
-from facejob.records.hosts import Attempt, Publications
+from facejob.records.hosts import Attempt, Lease, Publications
 from facejob.records.receipt import Cost, CostLine, Receipt, RestorePoint, Verdict
 from facejob.records.spec import Spec
 from facejob.runner.client import within
@@ -18,6 +20,7 @@ from facejob.runner.runs.cost import cost_lines, phases_of
 from facejob.runner.runs.downloads import download_notes
 from facejob.runner.runs.labels import first_labels, labels_of
 from facejob.runner.runs.run import Run
+from facejob.runner.runs.sharing import part_of
 from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import look_at
 from facejob.store.retry import ServiceError
@@ -66,7 +69,8 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
     metrics = result.metrics if result else {}
     # A sample run can't pass its job's gate, so that counts against it only if it is to be published.
     judged = not state.is_live and (spec.publish or spec.gates or not spec.sample)
-    phases, digests = phases_of(run.spec, state), result.input_digests if result else {}
+    phases, digests = _phases(run, state), result.input_digests if result else {}
+    until = state.lease.sharing.report.kept_until if state.lease.sharing else 0
     return Receipt(
         run_id=run.id,
         name=labels.name,
@@ -95,9 +99,11 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
         no_host=run.entry.none_found,
         teardown=state.teardown,
         teardown_confirmed_at=_timestamp(state.lease.confirmed_at) if state.lease.confirmed_at else None,
+        lease_id=state.lease.lease_id or None,
+        kept_until=_timestamp(until) if state.teardown == "kept" and until > time.time() else None,
         created_at=_timestamp(spec.created_at),
         phases={phase: round(seconds, 3) for phase, seconds in phases.items()},
-        cost=_cost(run, state, phases),
+        cost=_cost(run, state),
         code=spec.code,
         image=spec.image,
         image_digest=spec.image_digest,
@@ -123,7 +129,7 @@ def current_receipt(run: Run) -> Receipt:
 
 def own_cost(run: Run, state: RunState) -> float:
     """Without its earlier tries."""
-    return _cost(run, state, phases_of(run.spec, state)).total_usd - sum(run.spec.earlier_tries.values())
+    return _cost(run, state).total_usd - sum(run.spec.earlier_tries.values())
 
 
 def _restore_point(stored: artifacts.StoredPoint | None, state: RunState) -> RestorePoint | None:
@@ -144,15 +150,34 @@ def _timestamp(seconds: float) -> str:
     return datetime.fromtimestamp(min(max(seconds, 0), 2**33), UTC).isoformat(timespec="seconds")
 
 
-def _cost(run: Run, state: RunState, phases: dict[str, float]) -> Cost:
+def _phases(run: Run, state: RunState) -> dict[str, float]:
+    return phases_of(run.spec, replace(state, lease=part_of(state.lease, run.id, time.time()).own))
+
+
+def _cost(run: Run, state: RunState) -> Cost:
     lines = [
         CostLine(item=f"earlier try {name}", seconds=0, usd_per_hour=0, usd=usd)
         for name, usd in run.spec.earlier_tries.items()
     ]
-    lines += cost_lines(state.lease, phases, rents=run.traits.rents)
+    own = _lines_of_part(run, state)
+    lines += own
     billed = [attempt.billed_usd for attempt in state.lease.attempts if attempt.host_id]
     provider_usd = sum(filter(None, billed)) if billed and None not in billed else None
+    if provider_usd and state.lease.sharing:
+        whole = sum(line.usd for line in cost_lines(state.lease, {}, rents=True))
+        provider_usd = round(provider_usd * sum(line.usd for line in own) / whole, 6) if whole else None
     return Cost(total_usd=round(sum(entry.usd for entry in lines), 6), lines=lines, provider_usd=provider_usd)
+
+
+def _lines_of_part(run: Run, state: RunState) -> list[CostLine]:
+    part, rents = part_of(state.lease, run.id, time.time()), run.traits.rents
+    lines = cost_lines(part.own, phases_of(run.spec, replace(state, lease=part.own)), rents=rents)
+    idle = [line for spell in part.idle for line in cost_lines(Lease(attempts=[spell]), {}, rents=rents)]
+    if billed := [line for line in idle if line.item in ("teardown", "recovery")]:
+        seconds, usd = (round(sum(getattr(line, name) for line in billed), 6) for name in ("seconds", "usd"))
+        item = "kept" if run.spec.keep else "teardown"
+        lines.append(CostLine(item=item, seconds=seconds, usd_per_hour=billed[0].usd_per_hour, usd=usd))
+    return lines + [line for line in idle if line not in billed]
 
 
 def ask_for_bill(run: Run, state: RunState) -> None:

@@ -15,7 +15,7 @@ from facejob.records.progress import Heartbeat, Result
 from facejob.records.spec import RunControl, Spec
 from facejob.runner.client import Client, within
 from facejob.runner.ledger import LedgerEntry
-from facejob.store.layout import Records, run_records
+from facejob.store.layout import Records, lease_records, run_records
 from facejob.store.registry import normalize_url
 from facejob.store.retry import ServiceError
 
@@ -56,7 +56,7 @@ class Run:
 
     @property
     def host_files(self) -> Records | None:
-        provider = self.provider if self.ours and not self.traits.rents else None
+        provider = self.provider if self.ours and not self.traits.rents and not self.lease.sharing else None
         store = provider.host_files(self.lease.lease_id) if provider else None
         return Records(store) if store else None
 
@@ -67,6 +67,14 @@ class Run:
     def primary(self) -> Records:
         """Where the agent writes while the job runs."""
         return self.records(self.entry.staging_store or self.spec.store)
+
+    @property
+    def lease_records(self) -> Records:
+        """Where its host gets letters. A store's word never sends us to another store."""
+        sharing = self.lease.sharing
+        return lease_records(
+            self.client.store(sharing.store) if sharing and self.ours else self.primary.store, self.lease.lease_id
+        )
 
     @property
     def store_urls(self) -> list[str]:
@@ -136,7 +144,7 @@ class Run:
         if not share:
             return
         hosts = Hosts(**dict(self.lease), none_found=self.entry.none_found, recovered_to=self.entry.recovered_to)
-        if only_in:
+        if only_in := self.lease_records if self.lease.sharing else only_in:
             with suppress(ServiceError):
                 within(3, "", lambda: only_in.write(hosts))
         else:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 
 from facejob.base.errors import CorruptError, FacejobError
@@ -14,6 +14,7 @@ from facejob.records.progress import Heartbeat, Result
 from facejob.records.spec import RunControl
 from facejob.runner.client import within
 from facejob.runner.runs.run import Run
+from facejob.runner.runs.sharing import CLOSING_SECONDS, lease_now, refresh_copy, sibling, waiting
 from facejob.store.layout import Records
 from facejob.store.retry import ServiceError
 
@@ -51,6 +52,10 @@ class Snapshot:
     """Why the result can't be relied on."""
     store_trouble: str | None = None
 
+    run_id: str = ""
+    last_heard: Heartbeat | None = None
+    """Of a shared host, whichever run it came from."""
+
     @property
     def job_started(self) -> bool:
         return bool(self.heartbeat and self.heartbeat.job_started_at)
@@ -58,12 +63,55 @@ class Snapshot:
     @property
     def agent_is_done(self) -> bool:
         """A rented host goes on running after its agent has sealed the run."""
-        return bool(self.host and self.result and (self.traits.rents or self.host.state != "running"))
+        is_over = self.host and self.result and (self.traits.rents or self.host.state != "running")
+        return bool(is_over and not self.lease.sharing)
+
+    @property
+    def awaits_its_turn(self) -> bool:
+        sharing = self.lease.sharing
+        if not sharing or self.result or (self.heartbeat and self.heartbeat.accepted):
+            return False
+        return all(turn.run_id != self.run_id for turn in sharing.report.turns)
+
+    @property
+    def of_its_host(self) -> "Snapshot":
+        """For the bill, what counts on a shared host is the last that was heard of any run."""
+        return replace(self, heartbeat=self.last_heard, result=None) if self.lease.sharing else self
+
+    @property
+    def lease_is_spent(self) -> bool:
+        """A shared host has nothing left to do, or can't do it, and seems to hold nothing."""
+        sharing, host, attempt = self.lease.sharing, self.host, self.lease.attempt
+        if not (sharing and host and attempt) or self.store_trouble:
+            return False
+        report, is_down = sharing.report, host.state in ("held", "stopped", "failed")
+        if report.serving or not (report.turns or report.closed or sharing.closing):
+            has_begun = self.last_heard and self.last_heard.job_started_at
+            is_late = not report.turns and self.traits.rents and self.at - attempt.created_at > self.boot_limit
+            return not has_begun and (is_down or is_late or self.is_past_deadline)
+        if is_down or self.is_past_deadline:
+            return True
+        # Where waiting costs nothing, the host is given time to end by itself.
+        patience = 0 if self.traits.rents else CLOSING_SECONDS
+        idle_until = 0 if report.closed or sharing.closing else report.kept_until
+        heard = self.last_heard.at if self.last_heard else attempt.created_at
+        return not waiting(self.lease) and self.at >= max(idle_until, heard) + patience
+
+    @property
+    def is_kept(self) -> bool:
+        """Its host is there for other runs."""
+        sharing = self.lease.sharing
+        if not sharing or sharing.report.closed or self.host_is_gone or self.lease_is_spent:
+            return False
+        is_waiting = not sharing.closing and self.at < sharing.report.kept_until
+        return bool(sharing.report.serving or waiting(self.lease) or is_waiting)
 
     @property
     def missed_its_start(self) -> bool:
         attempt = self.lease.attempt
         if not (self.ours and self.host and attempt) or self.result or self.job_started or self.store_trouble:
+            return False
+        if self.lease.sharing:
             return False
         limit = min(self.boot_limit, self.allowance.boot_limit) if self.allowance else self.boot_limit
         late = self.at - attempt.created_at > limit and not (self.heartbeat and self.heartbeat.accepted)
@@ -88,13 +136,19 @@ class Snapshot:
 
 
 @contextmanager
-def snapshot_of(run: Run) -> Iterator[Snapshot]:
+def snapshot_of(run: Run, *, to_act: bool = True) -> Iterator[Snapshot]:
     """Unless it is `busy`, no other command acts on the run meanwhile."""
     if not run.ours or run.lease.teardown == "confirmed":
         yield _read(run, busy=False)
         return
-    with run.client.ledger.working_on(run.lease.lease_id, wait=False) as free:
+    with ExitStack() as locks:
+        # The runs of one lease are often looked at together, and must not take each other for its boot.
+        if is_shared := run.lease.sharing:
+            locks.enter_context(run.client.ledger.taking_turns(run.lease.lease_id))
+        free = locks.enter_context(run.client.ledger.working_on(run.lease.lease_id, wait=False))
         run.reload()
+        if is_shared and not to_act:
+            locks.close()
         yield _read(run, busy=not free)
 
 
@@ -118,7 +172,11 @@ def _allowance(run: Run) -> Allowance | None:
 
 def _read(run: Run, *, busy: bool) -> Snapshot:
     """The provider is asked before the store, so that a host that is gone can't have a result on its way."""
+    if run.lease.sharing and not run.ours and run.lease.teardown != "confirmed":
+        with suppress(FacejobError):
+            refresh_copy(run)
     seen = Snapshot(
+        run_id=run.id,
         at=time.time(),
         traits=run.traits,
         lease=run.lease,
@@ -137,6 +195,11 @@ def _read(run: Run, *, busy: bool) -> Snapshot:
     except FacejobError as error:
         seen = replace(seen, provider_trouble=str(error))
     found, failure = None, None
+    if run.lease.sharing:
+        try:
+            seen = _with_report(run, seen)
+        except ServiceError as error:
+            seen = replace(seen, store_trouble=str(error))
     if not (seen.host and seen.host.state in ("queued", "running", "held") and run.host_files):
         try:
             found, failure = run.result()
@@ -152,11 +215,22 @@ def _read(run: Run, *, busy: bool) -> Snapshot:
         seen = replace(seen, heartbeat=None if failure and not run.host_files else run.heartbeat())
     except ServiceError as error:
         failure = error
-    return replace(seen, store_trouble=str(failure) if failure else None)
+    return replace(seen, store_trouble=str(failure) if failure else seen.store_trouble)
+
+
+def _with_report(run: Run, seen: Snapshot) -> Snapshot:
+    lease, last_heard = lease_now(run, seen.at)
+    serving = lease.sharing and lease.sharing.report.serving
+    allowance = lease.attempt.allowance if lease.attempt else None
+    allowance = _allowance(sibling(run, serving)) if serving else allowance
+    return replace(seen, at=time.time(), lease=lease, last_heard=last_heard, allowance=allowance)
 
 
 def _with_result(seen: Snapshot, records: Records, result: Result) -> Snapshot:
     seen = replace(seen, records=records, result=result)
+    if seen.lease.sharing and seen.lease.sharing.report.serving == seen.run_id:  # It was sealed just now.
+        turn = seen.lease.sharing.report.turns[-1]
+        turn.ended_at = max(turn.began_at, seen.at)
     if not seen.agent_is_done or seen.busy or seen.staged:
         return seen
     try:

@@ -32,4 +32,4 @@ class RunState:
     @property
     def lost_its_host(self) -> bool:
         interrupted = bool(self.result and self.result.interrupted)
-        return self.status == "lost" or (self.teardown == "confirmed" and interrupted)
+        return self.status == "lost" or (self.teardown in ("confirmed", "kept") and interrupted)

@@ -20,7 +20,7 @@ def advance_all(driver: Driver, cells: list[Cell], *, only_start: bool) -> None:
         _hand_over(driver, cells)
     if only_start:
         return
-    budget = Budget(order.total_limit, order.worst_case_usd, sum(cell.spent for cell in cells))
+    budget = Budget(order.total_limit, order.worst_case_usd, sum(sum(cell.spent_on.values()) for cell in cells))
     waiting = SimpleQueue[Cell]()
     for cell in sorted(cells, key=lambda cell: cell.wants_run):
         waiting.put(cell)

@@ -1,0 +1,1 @@
+"""A host that serves one run after another."""
