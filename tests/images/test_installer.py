@@ -8,6 +8,7 @@ import pytest
 from uv import find_uv_bin
 
 from facejob.images.installer.own_packages import relocated
+from facejob.images.installer.torch_build import torch_build_for_this_gpu
 from tests.rigs import engine as engines
 from tests.rigs.clouds import RunPod
 from tests.rigs.packages import UV_BUILD, commit, write
@@ -76,6 +77,23 @@ def test_cpu_wheels_are_asked_for_and_not_insisted_on(user, packages, tmp_path):
     user.env |= {"FACEJOB_CPU_WHEELS": "1", "HTTPS_PROXY": proxy, "UV_CACHE_DIR": str(tmp_path / "uv")}
     user.env |= {"PATH": "/nowhere", "NO_PROXY": ""}  # With no nvidia-smi, no GPU is wanted.
     assert origins(user, "torch") == ["public 0.1"] and "pytorch" in packages.tunnels[0]
+
+
+@pytest.mark.parametrize(
+    ("cards", "build"),
+    [
+        ("580.65.06, 9.0", None),
+        ("550.54, 8.0", "cu126"),
+        ("580.65, 8.0\n580.65, 7.0", "cu126"),
+        ("570.86, 12.0", "cu128"),
+        ("470.57, 7.0", "cu118"),
+        ("", None),
+    ],
+)
+def test_the_torch_build_fits_the_driver_and_the_cards(cards, build, tmp_path, monkeypatch):
+    write(tmp_path, {"nvidia-smi": f"#!/bin/sh\necho '{cards}'"}).joinpath("nvidia-smi").chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path))
+    assert torch_build_for_this_gpu() == build
 
 
 @pytest.mark.parametrize("text", ["/tmp/a b/code/src\n", "import sys; sys.path += ['/tmp/a b/code/src']\n"])

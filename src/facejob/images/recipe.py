@@ -35,7 +35,7 @@ _RUN_TIME_VARIABLES = ("WANDB_", "MLFLOW_", "HF_", "NCCL_", "OMP_", "CUDA_VISIBL
 _PACKAGE = Path(__file__).parent.parent
 _AGENT_PACKAGES = ("agent", "inputs", "metrics", "store", "records", "base")
 """The agent and the layers below it. Of `providers` it needs only the modules that they all share."""
-_AGENT_NEEDS = (
+AGENT_NEEDS = (
     "botocore",
     "httpx",
     "huggingface-hub",
@@ -54,7 +54,7 @@ def digest_of(*parts: str | bytes) -> str:
 
 
 @cache
-def _pin(name: str) -> str:
+def pin(name: str) -> str:
     """The version that the client itself runs with. `importlib.metadata` is too slow for every run."""
     for folder in filter(os.path.isdir, sys.path):
         for found in Path(folder).glob(f"{name.replace('-', '_')}-*.dist-info"):
@@ -101,7 +101,7 @@ def cpu_backend(environment: Environment) -> str | None:
 def install_order(environment: Environment, **options: object) -> str:
     """The installer's argument. `options` are the other fields of its Order."""
     order = environment.model_dump(exclude={"base_image", "dockerfile", "cuda", "compiles"}, exclude_defaults=True)
-    order |= {"python_to_fetch": version_to_fetch(environment.python_versions), "uv_pin": _pin("uv"), **options}
+    order |= {"python_to_fetch": version_to_fetch(environment.python_versions), "uv_pin": pin("uv"), **options}
     order["has_own_base"] = bool(environment.base_image or environment.dockerfile)
     return json.dumps({**order, "key": digest_of(json.dumps(order))})
 
@@ -145,12 +145,12 @@ def agent_packages_script() -> str:
     """The agent has an environment of its own, so a job's dependencies can't break it."""
     commands = [
         'tools="$(mktemp -d)"',
-        f'python3 -m pip install --quiet --no-cache-dir --disable-pip-version-check -t "$tools" {_pin("uv")} 2>&1',
+        f'python3 -m pip install --quiet --no-cache-dir --disable-pip-version-check -t "$tools" {pin("uv")} 2>&1',
         f'mkdir -p {PREFIX}/bin && mv "$tools/bin/uv" {UV} && rm -rf "$tools"',
         "export UV_NO_CACHE=1",
         'command -v python >/dev/null || ln -s "$(command -v python3)" /usr/local/bin/python',
         f"UV_PYTHON_INSTALL_DIR={PREFIX}/python {UV} venv --quiet --clear --python '>=3.11' {PREFIX}/agent",
-        f"{UV} pip install --quiet --python {AGENT_COMMAND[0]} inotify-simple {' '.join(map(_pin, _AGENT_NEEDS))}",
+        f"{UV} pip install --quiet --python {AGENT_COMMAND[0]} inotify-simple {' '.join(map(pin, AGENT_NEEDS))}",
         f"find {PREFIX}/agent/lib/*/site-packages/botocore/data -mindepth 1 -maxdepth 1 -type d"
         " ! -name s3 ! -name 'sts' ! -name 'sso*' -exec rm -r {} +",
     ]
@@ -175,5 +175,5 @@ def agent_zip() -> bytes:
         globs = ["__init__.py", "providers/*.py", "images/__init__.py", "images/installer/*.py"]
         globs += [*(f"{package}/**/*.py" for package in _AGENT_PACKAGES)]
         for path in sorted(path for glob in globs for path in _PACKAGE.glob(glob)):
-            archive.writestr(zipfile.ZipInfo(str(path.relative_to(_PACKAGE.parent))), path.read_bytes())
+            archive.writestr(zipfile.ZipInfo(path.relative_to(_PACKAGE.parent).as_posix()), path.read_bytes())
     return buffer.getvalue()

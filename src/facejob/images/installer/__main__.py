@@ -18,12 +18,16 @@ from .order import Failed, Order, Steps, rewrite
 from .own_packages import follow_the_code, own_packages
 from .system import apt_install, is_build_failure, provide_for_packages
 from .tools import TOOLS, activation, install_the_project, uv_install
+from .torch_build import PART_OF_A_BUILD, torch_build_for_this_gpu
 
 _EXPANDED_BY_US = ("pyproject.toml", "uv.toml", "uv.lock", "poetry.lock", "pylock.toml")
 
 
 def install(steps: Steps) -> None:
     order = steps.order
+    if order.has_gpu and not order.check_for and (build := torch_build_for_this_gpu()):
+        order.torch_backend = build
+        order.constraints = [pin for pin in order.constraints if not PART_OF_A_BUILD.match(pin)]
     shipped = _unpack_code(steps)
     if order.apt and order.in_container:
         apt_install(steps, order.apt)
