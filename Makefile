@@ -6,7 +6,7 @@ export UV_CONSTRAINT := $(CURDIR)/constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench campaign libraries dev
+.PHONY: demo test lint bench campaign libraries gpu-check dev
 
 demo: .venv/cli.stamp
 	$(BIN)/facejob run face_or_not --preset sample
@@ -28,6 +28,10 @@ campaign: dev
 
 libraries: dev
 	$(BIN)/python -m bench.libraries $(ARGS)
+
+# A GPU machine may have no network, so this installs nothing. docs/gpu.md says what it needs.
+gpu-check:
+	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard .venv/dev.stamp),$(BIN)/python,$(PYTHON)) -m bench.gpu $(ARGS)
 
 dev: .venv/dev.stamp
 

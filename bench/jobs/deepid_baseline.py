@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from facejob.jobs.common.contract import inputs, write_json
-from facejob.jobs.common.listing import list_identities
-from facejob.jobs.common.plots import plot_curves
+from facejob.jobs.common.outputs.plots import plot_curves
 from facejob.jobs.common.shuffling import shuffled
+from facejob.jobs.common.vision.listing import list_identities
 from facejob.jobs.deepid.data import crop, draw
 from facejob.jobs.deepid.definition import Params
 

@@ -19,7 +19,7 @@ from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 from torchvision.models import resnet18
 
-from facejob.jobs.common.plots import plot_confusion, plot_curves, plot_images
+from facejob.jobs.common.outputs.plots import plot_confusion, plot_curves, plot_images
 from facejob.jobs.face_or_not import hub
 from facejob.jobs.face_or_not.params import Params
 
@@ -58,7 +58,7 @@ def small_cnn() -> nn.Module:
 
 def pretrained_resnet() -> nn.Module:
     model = resnet18()
-    model.load_state_dict(load_file(hub.download_weights()))
+    model.load_state_dict(load_file(os.environ.get("FACEJOB_INPUT_WEIGHTS") or hub.download_weights()))
     model.requires_grad_(False)
     model.fc = nn.Sequential(nn.Dropout(0.2), nn.Linear(512, 2))
     return model

@@ -17,11 +17,11 @@ from torch.nn import functional as F
 from torch.utils.data import DataLoader, Dataset
 from torchvision import transforms
 
-from facejob.jobs.common.arcface import ArcFace
-from facejob.jobs.common.augment import IMAGENET_MEAN, IMAGENET_STD
 from facejob.jobs.common.contract import inputs, write_json
-from facejob.jobs.icartoon.faces import Face, padded
-from facejob.jobs.icartoon.layouts import read_identities, read_official_test
+from facejob.jobs.common.networks.arcface import ArcFace
+from facejob.jobs.common.vision.augment import IMAGENET_MEAN, IMAGENET_STD
+from facejob.jobs.icartoon.faces import padded
+from facejob.jobs.icartoon.layouts import Face, read_identities, read_official_test
 from facejob.jobs.icartoon.params import DEFAULT_PADDING, Params
 from facejob.jobs.icartoon.splits import split_identities
 
@@ -129,7 +129,9 @@ def rank1(model: nn.Module, faces: Sequence[Face]) -> float:
 def main() -> None:
     params = Params.model_validate_json(os.environ["FACEJOB_PARAMS"])
     torch.manual_seed(params.seed)
-    model = timm.create_model("vit_small_patch14_dinov2.lvd142m", pretrained=True, img_size=SIDE).to(DEVICE)
+    overlay = {"file": str(inputs()["dinov2"])} if "dinov2" in inputs() else None
+    name = "vit_small_patch14_dinov2.lvd142m"
+    model = timm.create_model(name, pretrained=True, img_size=SIDE, pretrained_cfg_overlay=overlay).to(DEVICE)
     metrics = {"fine_tuned_best_dev_mrr": train(model, params)} if params.trained else {}
     write_json("metrics.json", {**metrics, "rank1": rank1(model, read_official_test(inputs()["data"]) or [])})
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image, ImageEnhance
 
-from facejob.jobs.common.listing import list_identities, list_images
+from facejob.jobs.common.vision.listing import list_identities, list_images
 
 
 def youtube_faces(photos: Path, target: Path, people: int) -> Path:

@@ -1,47 +1,13 @@
-"""The built-in jobs against plain loops, as whole processes: start-up, decoding and figures count."""
+"""The built-in jobs against plain loops, on real images."""
 
-import json
-import os
-import subprocess
-import sys
-import tempfile
-import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from bench.jobs import layouts
 from bench.jobs.bootstrap import time_bootstrap
-from bench.measure import ROOT, row, side_by_side
-
-Metrics = dict[str, Any]
-
-
-@dataclass
-class Rival:
-    """A module that follows the job contract. The round's number is its seed."""
-
-    module: str
-    data: Path
-    params: Callable[[int], Metrics] = lambda _: {}
-    metrics: list[Metrics] = field(default_factory=list)
-
-    def run(self, seed: int) -> float:
-        with tempfile.TemporaryDirectory() as work, tempfile.TemporaryDirectory() as scratch:
-            env = os.environ | {
-                "FACEJOB_INPUT_DATA": str(self.data),
-                "FACEJOB_PARAMS": json.dumps({**self.params(seed), "seed": seed}),
-                "FACEJOB_SCRATCH": scratch,
-                "PYTHONPATH": str(ROOT),
-                "HF_HUB_DISABLE_TELEMETRY": "1",
-                "PYTHONWARNINGS": "ignore:This DataLoader will create",
-            }
-            started = time.perf_counter()
-            subprocess.run([sys.executable, "-m", self.module], cwd=work, env=env, stdout=sys.stderr, check=True)
-            seconds = time.perf_counter() - started
-            self.metrics.append(json.loads(Path(work, "metrics.json").read_text()))
-        return seconds
+from bench.jobs.rival import Rival, results_of
+from bench.measure import row, side_by_side
 
 
 @dataclass
@@ -50,13 +16,10 @@ class Jobs:
     data: Path
     rounds: int
     notes: list[str] = field(default_factory=list)
-    """Each side's results by seed, which show that they did the same work equally well."""
 
     def compare(self, work: str, plain: Rival, ours: Rival, shown: Sequence[str], rounds: int = 0) -> str:
         line = side_by_side(work, "Plain loop", plain.run, ours.run, rounds or self.rounds)
-        for name in shown:
-            theirs, own = (", ".join(f"{run[name]:.4g}" for run in rival.metrics) for rival in (plain, ours))
-            self.notes.append(f"{work}: {name} was {theirs} in the plain loop, and {own} in facejob.")
+        self.notes += results_of(work, plain, ours, shown)
         return line
 
     def face_or_not(self) -> Iterator[str]:
@@ -74,7 +37,7 @@ class Jobs:
     def icartoon(self) -> Iterator[str]:
         from huggingface_hub import hf_hub_download
 
-        from facejob.jobs.icartoon.dinov2 import SIZES
+        from facejob.jobs.icartoon.sizes import SIZES
 
         hf_hub_download(SIZES["vits14"].repository, "model.safetensors")
         # The study embeds two dev images for each one that it trains on.
@@ -92,7 +55,10 @@ class Jobs:
 
     def deepid(self) -> Iterator[str]:
         data = layouts.youtube_faces(self.data / "lfw_subset", self.folder / "videos", people=1595)
-        plain, ours = Rival("bench.jobs.deepid_baseline", data), Rival("facejob.jobs.deepid", data)
+        plain, ours = (
+            Rival("bench.jobs.deepid_baseline", data),
+            Rival("facejob.jobs.deepid", data, lambda _: {"crop": "centre"}),
+        )
         yield self.compare("deepid, the whole recipe", plain, ours, ("val_error", "deepid_top1", "pca_top1"), rounds=1)
 
     def facescrub(self) -> Iterator[str]:

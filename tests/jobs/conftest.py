@@ -71,8 +71,9 @@ def sigterm_at(monkeypatch):
 
 def card_snippet(folder="."):
     """Run the model card's Python, and give its variables."""
-    names = {}
-    exec(re.search(r"```python\n(.*?)```", Path(folder, "README.md").read_text(), re.DOTALL)[1], names)
+    names, lines = {}, re.search(r"```python\n(.*?)```", Path(folder, "README.md").read_text(), re.DOTALL)[1]
+    assert "facejob" not in lines
+    exec(lines, names)
     return names
 
 

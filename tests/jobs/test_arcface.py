@@ -3,7 +3,7 @@ import math
 import pytest
 import torch
 
-from facejob.jobs.common.arcface import ArcFace
+from facejob.jobs.common.networks.arcface import ArcFace
 
 
 def head_on_the_axes():

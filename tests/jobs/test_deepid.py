@@ -7,13 +7,17 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from safetensors.torch import load_file
+from skimage.data import astronaut
 
-from facejob.jobs.common.drawn_faces import draw_person
+from facejob.jobs.common.vision.drawn_faces import draw_person
+from facejob.jobs.deepid.framing import choose_crop
 from facejob.jobs.deepid.network import DeepId
 from facejob.jobs.deepid.retrieval import pca_features, retrieval_scores
 from facejob.jobs.deepid.training import clip_spike
 from facejob.jobs.definition import JobError
+from facejob.jobs.inference.model import open_model
 
 
 def on_circle(rows):
@@ -58,7 +62,7 @@ def test_only_a_spike_in_the_gradient_is_clipped():
     model, usual_norm, taken = DeepId(2), torch.zeros(()), []
     for norm in 1.0, 2.0, 1000.0, 0.5:
         model.classifier.bias.grad = torch.tensor([0.6, 0.8]) * norm
-        clip_spike(model, usual_norm)
+        clip_spike(model.parameters(), usual_norm)
         taken.append(model.classifier.bias.grad.norm().item())
     assert taken == pytest.approx([1, 2, 3 * 1.02, 0.5])
 
@@ -77,8 +81,15 @@ def test_a_split_by_video_and_the_cards_snippet(run, card_snippet):
     videos = [{row["image"].rpartition("/")[0] for row in rows if row["split"] == part} for part in ("train", "val")]
     assert not videos[0] & videos[1] and len(rows) == 6 * 25
     draw_person(Path(), 0, images=1)
-    Path("0.png").rename("face.jpg")
-    assert card_snippet()["feature"].shape == (1, 160)
+    [ours], _ = open_model(Path("model.safetensors"))([Path("0.png")])
+    torch.testing.assert_close(card_snippet()["embed"]("0.png"), ours, atol=1e-4, rtol=1e-4)
+
+
+def test_the_crop_follows_the_size_of_the_faces(tmp_path):
+    photo = Image.fromarray(astronaut())  # Her face is 95 px wide.
+    for side, in_videos, expected in (210, False, "centre"), (110, True, "none"), (130, False, "none"):
+        photo.crop((222 - side // 2, 120 - side // 2, 222 + side // 2, 120 + side // 2)).save(tmp_path / "face.jpg")
+        assert choose_crop([tmp_path / "face.jpg"], in_videos=in_videos)[0] == expected
 
 
 @pytest.mark.slow

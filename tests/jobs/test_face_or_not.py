@@ -2,6 +2,7 @@ import io
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,12 +10,19 @@ import torch
 from PIL import Image
 from safetensors.torch import load_file
 
-from facejob.jobs.common.augment import resized_crop, to_float
 from facejob.jobs.common.device import Compute
-from facejob.jobs.common.frozen import ReluMaxPool, folded
 from facejob.jobs.common.images import read_rgb
+from facejob.jobs.common.networks.frozen import ReluMaxPool, folded
+from facejob.jobs.common.networks.resnet import ResNet18
+from facejob.jobs.common.vision.augment import resized_crop, to_float
 from facejob.jobs.definition import JobError
+from facejob.jobs.face_or_not import hub as job_hub
+from facejob.jobs.face_or_not.definition import JOB
+from facejob.jobs.face_or_not.evaluation import Prediction, score
+from facejob.jobs.face_or_not.examples import SPLITS
 from facejob.jobs.face_or_not.small_maps import PatchConv
+from facejob.metrics.gates import Gate
+from tests.rigs.processes import HttpServer
 
 SMALL = {"model": "cnn", "epochs": 2, "batch_size": 8}
 
@@ -61,13 +69,17 @@ def test_the_published_model_reproduces_its_accuracy(user, hub, images, card_sni
     assert again == pytest.approx([row["face_probability"] for row in rows], abs=1e-4)
     right = [(value > 0.5) == (row["true_label"] == "face") for value, row in zip(again, rows, strict=True)]
     assert np.mean(right) == receipt["metrics"]["test_accuracy"]
+    for model in "me/faces", "last":
+        [said] = user.json("predict", model, images / rows[0]["id"])["predictions"]
+        assert said["label"] == rows[0]["predicted_label"] and said["path"] == str(images / rows[0]["id"])
+        assert said["score"] == pytest.approx(max(again[0], 1 - again[0]), abs=1e-4)
 
 
 @pytest.mark.slow
 def test_staged_resnet_trains_only_its_head_and_last_layer(run, images, tmp_path):
     from torchvision.models import resnet18
 
-    from facejob.jobs.common.checkpoint import save_weights
+    from facejob.jobs.common.training.checkpoint import save_weights
 
     save_weights(tmp_path / "start.safetensors", start := resnet18().state_dict())
     metrics = run(
@@ -79,6 +91,12 @@ def test_staged_resnet_trains_only_its_head_and_last_layer(run, images, tmp_path
         if not torch.equal(value, start[name])
     }
     assert changed == {"layer4", "fc"} and metrics["parameters"] == 11_177_538
+    (images / "manifest.csv").write_text(
+        "path,split\n"
+        + "".join(f"{label}/{n}.png,{SPLITS[n % 3]}\n" for label in ("face", "no_face") for n in range(20))
+    )
+    with pytest.raises(JobError, match="starting weights were trained on"):
+        run("face_or_not", inputs={"data": images, "weights": Path("model.safetensors").resolve()})
 
 
 @pytest.mark.slow
@@ -122,7 +140,7 @@ def test_bad_data_starts_nothing(user, hub, images):
     assert not list(user.home.glob("ledger/runs/*"))
 
 
-@pytest.mark.parametrize("kind", ["RGBA", "CMYK", "rotated", "L", "I;16"])
+@pytest.mark.parametrize("kind", ["RGBA", "CMYK", "rotated", "L", "I;16", "I", "I32", "F", "F255", "HEIF"])
 def test_images_as_people_have_them(kind):
     clean, file = picture(1, 0).convert("L").convert("RGB"), io.BytesIO()
     if kind == "rotated":
@@ -131,9 +149,53 @@ def test_images_as_people_have_them(kind):
         clean.transpose(Image.Transpose.ROTATE_90).save(file, "PNG", exif=exif)
     elif kind == "I;16":
         Image.fromarray(np.asarray(clean)[..., 0].astype(np.uint16) * 257).save(file, "PNG")
+    elif kind in ("I", "I32", "F", "F255"):
+        white = {"I": np.int32(255), "I32": np.int32(2**31 - 1), "F": np.float32(1), "F255": np.float32(255)}[kind]
+        Image.fromarray((np.asarray(clean)[..., 0] / 255 * white + 1e-6).astype(white.dtype)).save(file, "TIFF")
+    elif kind == "HEIF":
+        clean.save(file, kind, quality=-1, chroma=444, matrix_coefficients=0)
     else:
         clean.convert(kind).save(file, "TIFF")
     assert read_rgb(file.getvalue()).tobytes() == clean.tobytes()
+
+
+def test_a_box_is_measured_on_the_stored_pixels():
+    exif, file = Image.Exif(), io.BytesIO()
+    exif[0x0112] = 6
+    picture(0, 0).save(file, "PNG", exif=exif)
+    expected = picture(0, 0).crop((0, 0, 10, 4)).transpose(Image.Transpose.ROTATE_270)
+    assert read_rgb(file.getvalue(), lambda stored: stored.crop((0, 0, 10, 4))).tobytes() == expected.tobytes()
+
+
+@pytest.mark.parametrize(
+    ("right", "total", "passes"), [(6, 6, False), (20, 20, False), (40, 40, True), (380, 400, True)]
+)
+def test_the_gate_needs_evidence(right, total, passes):
+    metrics = score([Prediction(row, 1, int(row < right), 0.5) for row in range(total)])
+    assert all(Gate.parse(gate).judge(metrics).passed for gate in JOB.gates) == passes
+
+
+def test_a_host_waits_out_the_hubs_rate_limit(monkeypatch):
+    class Limited(HttpServer):
+        def handle(self, request):
+            self.left -= 1
+            if self.left >= 0:
+                request.reply(429, b"", {"RateLimit": '"api";r=0;t=7'})
+            else:
+                request.reply(200, b'{"id": "a/b"}')
+
+    waits = []
+    with Limited() as server:
+        monkeypatch.setattr("huggingface_hub.constants.ENDPOINT", server.url)
+        monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
+        monkeypatch.setattr(job_hub, "time", SimpleNamespace(sleep=waits.append))
+        server.left = 3
+        with pytest.raises(JobError, match="--secret HF_TOKEN"):
+            job_hub.reach_dataset()
+        monkeypatch.setenv("FACEJOB_RUN_ID", "on-a-host")
+        server.left = 2
+        job_hub.reach_dataset()
+    assert waits == [8, 8]
 
 
 def test_a_batch_crop_equals_pillows():
@@ -151,10 +213,11 @@ def test_folded_layers_give_the_same_values():
     net, batch = resnet18(), torch.randn(2, 3, 32, 32)
     net(batch)
     plain = torch.nn.Sequential(net.conv1, net.bn1, net.relu, net.maxpool, net.layer1, net.layer2).eval()
-    fast = torch.nn.Sequential(net.conv1, net.bn1, ReluMaxPool(), net.layer1, net.layer2)
-    torch.testing.assert_close(
-        folded(fast, Compute(torch.device("cpu"), torch.float32))(batch), plain(batch), atol=1e-4, rtol=1e-4
-    )
+    ours = ResNet18(1000).eval()
+    ours.load_state_dict(net.state_dict())
+    torch.testing.assert_close(ours(batch), net.eval()(batch))
+    fast = torch.nn.Sequential(ours.conv1, ours.bn1, ReluMaxPool(), ours.layer1, ours.layer2)
+    torch.testing.assert_close(folded(fast, Compute(torch.device("cpu")))(batch), plain(batch), atol=1e-4, rtol=1e-4)
 
 
 @pytest.mark.parametrize("stride", [1, 2])

@@ -6,9 +6,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from facejob.jobs.common.drawn_faces import draw_person
+from facejob.jobs.common.vision.drawn_faces import draw_person
 from facejob.jobs.facescrub.lists import find_lists, parse_row, read_lists
 from facejob.jobs.facescrub.regression import Descent, cost, finite_difference, gradient
+from facejob.jobs.inference.model import open_model
+from facejob.jobs.inference.predicting import predict
 from tests.rigs.processes import HttpServer
 
 RANDOM = np.random.default_rng(0)
@@ -42,7 +44,7 @@ class Photos(HttpServer):
         request.reply(200, self.files[request.path]) if request.path in self.files else request.reply(404)
 
 
-def test_downloading_skips_and_counts_and_resumes(run, tmp_path):
+def test_downloading_skips_and_counts_and_resumes(run, tmp_path, card_snippet):
     (tmp_path / "lists").mkdir()
     with Photos() as site:
         site.files, site.asked = {}, []
@@ -69,6 +71,9 @@ def test_downloading_skips_and_counts_and_resumes(run, tmp_path):
         2,
         8,
     ]
+    draw_person(Path(), 1, images=1)
+    [said] = predict(open_model(Path("model.safetensors")), [Path("0.png")], None, None)["predictions"]
+    assert card_snippet()["recognise"]("0.png") == said["label"] == "Person 1"
     assert all(f"figures/{path.name}" in Path("report.md").read_text() for path in Path("figures").iterdir())
 
 

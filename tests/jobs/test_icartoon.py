@@ -1,5 +1,6 @@
 import itertools
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -9,17 +10,28 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import load_file
 
-from facejob.jobs.common.drawn_faces import draw_person
-from facejob.jobs.common.iresnet import IResNet, load_strictly
+from facejob.jobs.common.card import write_card
+from facejob.jobs.common.device import Compute
+from facejob.jobs.common.networks.iresnet import IResNet, load_strictly
+from facejob.jobs.common.training.checkpoint import read_weights
+from facejob.jobs.common.vision.drawn_faces import draw_person
 from facejob.jobs.definition import JobError
 from facejob.jobs.icartoon import layouts
-from facejob.jobs.icartoon.dinov2 import DinoV2, Size
-from facejob.jobs.icartoon.faces import Face, padded
+from facejob.jobs.icartoon.backbone import Backbone, Setup
+from facejob.jobs.icartoon.card import model_card
+from facejob.jobs.icartoon.dinov2 import DinoV2
+from facejob.jobs.icartoon.faces import padded
+from facejob.jobs.icartoon.layouts import Face
 from facejob.jobs.icartoon.objectives import Triplets
 from facejob.jobs.icartoon.onnx_import import read_onnx
+from facejob.jobs.icartoon.params import Params
+from facejob.jobs.icartoon.results import Row, write_tables
+from facejob.jobs.icartoon.schedule import Schedule
 from facejob.jobs.icartoon.scoring import mean_reciprocal_rank, rank1
+from facejob.jobs.icartoon.sizes import SIZES, Size
 from facejob.jobs.icartoon.splits import split_tracks
 from facejob.jobs.icartoon.synthetic import draw_inputs
+from facejob.jobs.inference.model import open_model
 
 
 def at_angles(*pairs):
@@ -33,7 +45,7 @@ def test_hand_worked_scores():
     assert rank1(embeddings, faces, only_distractors=True, by_group=False)[:2] == (3, 4)
     film = rank1(embeddings, faces, only_distractors=False, by_group=True)
     assert film == (1, 4, None)
-    assert mean_reciprocal_rank(embeddings, faces) == (1 + 1 + 1 / 2 + 1 / 2) / 4
+    assert mean_reciprocal_rank(embeddings, faces) == (1 / 2 + 1 + 1 / 2 + 1 / 2) / 4
 
 
 @given(
@@ -54,13 +66,10 @@ def test_scores_equal_a_naive_loop_with_ties(rows):
     for only in True, False:
         correct = sum(all(distance(p, m) < distance(p, rival) for rival in rivals(p, only)) for p, m in trials)
         assert rank1(embeddings, faces, only_distractors=only, by_group=not only)[:2] == (correct, len(trials))
-    firsts = [[row for row in rows if row[1:] == key][:2] for key in {row[1:] for row in rows if row[1]}]
-    ranks = [
-        1 + sum(distance(p, r) < distance(p, m) for r in rivals(p))
-        for two in firsts
-        for p, m in itertools.permutations(two, 2)
-    ]
-    assert mean_reciprocal_rank(embeddings, faces) == pytest.approx(np.mean([1 / rank for rank in ranks]))
+    by_identity = {}
+    for p, m in trials:
+        by_identity.setdefault(p[1:], []).append(1 / (1 + sum(distance(p, r) <= distance(p, m) for r in rivals(p))))
+    assert mean_reciprocal_rank(embeddings, faces) == pytest.approx(np.mean(list(map(np.mean, by_identity.values()))))
 
 
 def test_padding():
@@ -112,7 +121,8 @@ def export_folded(path, network):
     x = norm(
         node("Gemm", [flat], random.normal(0, 0.01, network.fc.weight.shape), random.normal(size=512), transB=1), 512
     )
-    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, None)] for name in ("input", x)]
+    shapes = {"input": [None, 3, 112, 112], x: None}
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, shape)] for name, shape in shapes.items()]
     model = helper.make_model(
         helper.make_graph(nodes, "r50", *ends, tensors), opset_imports=[helper.make_opsetid("", 11)], ir_version=7
     )
@@ -154,8 +164,8 @@ def test_variants_chained_through_runs_equal_one_run(run, card_snippet):
     together = run("icartoon", "smoke")
     whole = Path.cwd()
     draw_person(Path(), 0, images=1)
-    Path("0.png").rename("face.jpg")
-    assert card_snippet()["embedding"].norm() == pytest.approx(1, abs=1e-5)
+    outputs, _ = open_model(Path("identity_tracks_train/backbone_best.safetensors"))([Path("0.png")])
+    torch.testing.assert_close(card_snippet()["embed"]("0.png"), outputs[0] / outputs.norm(), atol=1e-4, rtol=0)
     run("icartoon", "smoke", variants="fine-tuned", padding=0.25)
     chained = run("icartoon", "smoke", inputs={"init": Path.cwd()}, variants="identity+tracks")
     assert chained["rank1"] == together["identity_tracks_rank1"]
@@ -165,6 +175,8 @@ def test_variants_chained_through_runs_equal_one_run(run, card_snippet):
     assert [cell == "--" for cell in row.split(" & ")[2:6]] == [True, False, True, False] and r"25\%" in row
     with pytest.raises(JobError, match="are of tiny"):
         run("icartoon", "smoke", inputs={"init": whole}, variants="identity+tracks", model="vits14")
+    with pytest.raises(JobError, match="are among those that the weights are trained"):
+        run("icartoon", "smoke", inputs={"init": whole}, variants="fine-tuned", train=False, seed=1)
 
 
 @pytest.mark.slow
@@ -212,3 +224,99 @@ def test_too_few_identities(run, tmp_path):
         draw_person(tmp_path / f"few/{person}", person, images=2)
     with pytest.raises(JobError, match="at least 6 identities"):
         run("icartoon", inputs={"data": tmp_path / "few"}, model="tiny")
+
+
+@pytest.fixture
+def boxed(tmp_path):
+    for name in "Hatsune Miku/1.jpg", "Hatsune Miku/2.jpg", "b/1.jpg":
+        (tmp_path / "icartoonface_rectrain" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "icartoonface_rectrain" / name).touch()
+
+    def read(text):
+        (tmp_path / "icartoonface_rectrain_det.txt").write_bytes(text.encode())
+        return [face.box for faces in layouts.read_identities(tmp_path).values() for face in faces]
+
+    return read
+
+
+BOXES = "Hatsune Miku/1.jpg\t1 2 30 40\nHatsune Miku/2.jpg\t5 6 70 80\nb/1.jpg\t0 0 9 9\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        BOXES.rstrip(),
+        "\ufeffimage,x1,y1,x2,y2\r\n" + re.sub(r"\t|(?<=\d) ", ",", BOXES).replace("\n", ",,\r\n"),
+        re.sub(r"(.*)\t", r'"./icartoonface_rectrain/\1";', BOXES).replace("/", "\\").replace(" 9\n", " 9.0\n"),
+    ],
+)
+def test_boxes_as_people_save_them(boxed, text):
+    assert boxed(text) == [(1, 2, 30, 40), (5, 6, 70, 80), (0, 0, 9, 9)]
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [("", "no box for 3 of 3"), (BOXES.replace("Hatsune", "x"), "no box for 2"), (BOXES.replace(" 80", ""), "line 2")],
+)
+def test_boxes_are_never_dropped_silently(boxed, text, said):
+    with pytest.raises(JobError, match=said):
+        boxed(text)
+
+
+def test_a_movie_list_from_a_spreadsheet(tmp_path):
+    (tmp_path / "movies").write_text('ID,title\n7,"Up, Up"\n tt01 ,x\n,\n')
+    assert layouts.read_allowed_movies(tmp_path / "movies") == {layouts.movie_key(name) for name in ("007", "tt01")}
+
+
+def test_dev_passes_are_a_tenth_of_the_arithmetic():
+    study = Schedule.of(Params(), steps=164_000, images_a_step=64, dev_images=39_000)
+    assert 39_000 / (39_000 + 3 * 64 * study.eval_every) == pytest.approx(0.1, abs=1e-3) and study.patience == 5
+    assert Schedule.of(Params(), 164_000, 64, 100) == Schedule(164_000, 500, 300, 20)
+
+
+def test_when_the_starting_weights_win_the_trained_ones_stay_and_the_card_says_so(run, monkeypatch):
+    scores = iter([0.9, 0.5, 0.7, 0.6])
+    monkeypatch.setattr("facejob.jobs.icartoon.training.mean_reciprocal_rank", lambda *_: next(scores))
+    metrics = run("icartoon", "smoke", variants="baseline,fine-tuned", epochs=1, batch_size=24, eval_every=1)
+    steps = [read_weights(f"fine_tuned/backbone_{name}.safetensors")[1]["step"] for name in ("best", "trained")]
+    assert steps == ["0", "2"] and metrics["rank1"] == metrics["baseline_rank1"]
+    assert "the starting weights, unchanged" in (card := Path("README.md").read_text()) and "95% interval" in card
+    assert "starting weights kept" in Path("results.md").read_text()
+
+
+def test_unlike_rows_stay_apart(job_folder):
+    job_folder()
+    row = {"model": "tiny", "padding": 0, "dataset": "film", "total": 100, "interval": None, "sample": False}
+    row |= {"variant": "fine-tuned", "images_per_second": 1, "timestamp": "", "seed": 0, "data": "aa"}
+    changes = [{"variant": "baseline"}, {}, {"seed": 1}, {"data": "bb"}, {"settings": {"lr": 0.1}}]
+    write_tables([Row(**row | change, correct=10 + number) for number, change in enumerate(changes)])
+    cells = [line.split(" & ") for line in Path("table_film.tex").read_text().splitlines() if "tiny" in line]
+    assert [(line[0], line[2], line[3], line[7]) for line in cells] == [
+        ("tiny", "10.00", "11.00", "0"),
+        ("tiny", "--", "13.00", "0"),
+        ("tiny", "10.00", "12.00", "1"),
+        ("tiny, lr=0.1", "10.00", "14.00", "0"),
+    ]
+
+
+@pytest.mark.slow
+def test_transformers_dinov2_is_timms_and_the_cards_lines_load_it(tmp_path, monkeypatch, card_snippet):
+    from huggingface_hub import hf_hub_download
+
+    try:
+        files = [
+            hf_hub_download(name, "model.safetensors") for name in (SIZES["vits14"].repository, "facebook/dinov2-small")
+        ]
+    except Exception as error:
+        pytest.skip(f"the Hub is out of reach: {type(error).__name__}")
+    setup = Setup("vits14", 0, 56)
+    backbones = [Backbone(setup, Compute(torch.device("cpu"))) for _ in files]
+    for backbone, file in zip(backbones, files, strict=True):
+        backbone.load_pretrained({"dinov2": Path(file).parent})
+    torch.testing.assert_close(*(backbone.network.state_dict() for backbone in backbones), rtol=0, atol=0)
+    monkeypatch.chdir(tmp_path)
+    backbone.save(Path("fine_tuned/backbone_best.safetensors"), "fine-tuned", 1)
+    write_card(model_card(Params(), setup, {"fine_tuned_best_step": 1}))
+    draw_person(Path(), 0, images=1)
+    outputs, _ = open_model(Path("fine_tuned/backbone_best.safetensors"))([Path("0.png")])
+    torch.testing.assert_close(card_snippet()["embed"]("0.png"), outputs[0] / outputs.norm(), atol=1e-4, rtol=0)

@@ -2,7 +2,7 @@ import pytest
 import torch
 from safetensors.torch import save_file
 
-from facejob.jobs.common.iresnet import IResNet, load_strictly, read_state_dict
+from facejob.jobs.common.networks.iresnet import IResNet, load_strictly, read_state_dict
 from facejob.jobs.definition import JobError
 
 

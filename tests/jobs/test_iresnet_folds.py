@@ -11,15 +11,19 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load
 
-from facejob.jobs.common.drawn_faces import draw_person
+from facejob.jobs.common.vision.drawn_faces import draw_person
 from facejob.jobs.definition import JobError
+from facejob.jobs.inference.model import open_model
 from facejob.jobs.iresnet_folds.audit import audit_images
+from facejob.jobs.iresnet_folds.definition import JOB
+from facejob.jobs.iresnet_folds.fit import Fitter
 from facejob.jobs.iresnet_folds.metadata import read_roster
 from facejob.jobs.iresnet_folds.pairs import Pairs, draw_pairs
-from facejob.jobs.iresnet_folds.params import Design
+from facejob.jobs.iresnet_folds.params import Design, Params
 from facejob.jobs.iresnet_folds.rates import METRICS, Scored, calibrate, estimate, metrics, population_weights
 from facejob.jobs.iresnet_folds.resampling import bootstrap_counts, interval
 from facejob.jobs.iresnet_folds.splits import Person, nested_subsets, split_folds
+from facejob.jobs.iresnet_folds.study import Study
 from tests.jobs.plain_bootstrap import plain_estimate
 
 TABLES = """per_run_metrics main_results_mean_std bootstrap_intervals sensitivity_per_run sensitivity_mean_std
@@ -153,10 +157,16 @@ def test_metadata_from_a_spreadsheet_and_its_faults(folders, tmp_path):
 
 
 @pytest.mark.slow
-def test_stages_as_separate_runs_give_the_same_numbers(run):
+def test_stages_as_separate_runs_give_the_same_numbers(run, card_snippet):
     study = {"conditions": ["M0", "M50"], "folds": 2}
     assert run("iresnet_folds", "smoke", **study)["complete"]
     together = Path("smoke_exports").resolve()
+    draw_person(Path(), 0, images=1)
+    outputs, _ = open_model(Path("models/M50_fold1_seed42/backbone.safetensors"))([Path("0.png")])
+    torch.testing.assert_close(card_snippet()["embed"]("0.png"), outputs[0] / outputs.norm(), atol=1e-4, rtol=0)
+    with pytest.raises(JobError, match="adapted on people of this study"):
+        params = Params(**JOB.presets["smoke"], **study)
+        Fitter(Study.load(Path(), params), params, Path("models/M50_fold0_seed42/backbone.safetensors"))
     assert (
         all((together / f"{name}.csv").exists() for name in TABLES.split()) and len(list(together.glob("*.pdf"))) == 5
     )

@@ -3,6 +3,7 @@ import tomllib
 import pytest
 
 from facejob.jobs import builtin_job, builtin_names
+from facejob.jobs.definition import TO_EXPORT_ONNX
 from tests.rigs import engine as engines
 from tests.rigs.processes import ROOT
 
@@ -27,4 +28,5 @@ def test_a_built_in_job_in_docker(user, engine):
 def test_the_jobs_extra_meets_every_jobs_requirements():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     declared = {line.split(">")[0] for line in (*project["dependencies"], *project["optional-dependencies"]["jobs"])}
-    assert {line.split(">")[0] for name in PRESETS for line in builtin_job(name).requirements} <= declared
+    required = [*TO_EXPORT_ONNX, *(line for name in PRESETS for line in builtin_job(name).requirements)]
+    assert {line.split(">")[0] for line in required} <= declared

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from facejob.cli.commands import account, artifacts, history, hosts, inside, jobs, results, run, runs, tidy
+from facejob.cli.commands import account, artifacts, history, hosts, inside, jobs, predict, results, run, runs, tidy
 
 _STYLE: dict[str, Any] = {
     "rich_markup_mode": None,
@@ -42,6 +42,7 @@ for command in (
     results.publish,
     results.report,
     results.ui,
+    predict.predict,
     account.gpus,
     account.gc,
     tidy.storage,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeVar
 
 from pydantic import BaseModel, ConfigDict
 
@@ -18,10 +18,34 @@ class JobParams(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, protected_namespaces=())
 
 
+Precision = Literal["auto", "fp32", "tf32", "bf16", "fp16"]
+PRECISION = "Of training. `auto` is bf16 where the hardware has it, fp16 with loss scaling on other GPUs, else fp32."
+EXPORT_ONNX = "Also write the model as ONNX, checked under onnxruntime."
+
+IMAGES = ("numpy>=1.26", "pillow>=10.1", "pillow-heif>=0.18", "pydantic>=2.10")
+"""What every job requires."""
+TO_EXPORT_ONNX = ("onnx>=1.16", "onnxruntime>=1.18", "onnxscript>=0.5", "torch>=2.9")
+
 Params = TypeVar("Params", bound=JobParams)
 
 Inputs = Mapping[str, Path | None]
 """The inputs given, by name. The path is None for one that is not on this machine."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Needs:
+    """What a run takes, if it doesn't stop early."""
+
+    gpu_seconds: float = 0
+    """On one A100."""
+    images: int = 0
+    """That it decodes."""
+    other_seconds: float = 0
+    disk_bytes: float = 0
+    """Beside its inputs."""
+    gpu_bytes: float = 0
+    most_gpus: int = 1
+    """That it can keep busy, over all nodes."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,6 +70,6 @@ class BuiltinJob(Generic[Params]):
     gates: Sequence[str] = ()
     published: Sequence[str] = ()
     """Globs of the outputs that `facejob publish` sends by default: never photos or optimiser state."""
-    expected_gpu_minutes: float = 10
-    timeout: str = "1h"
-    """The limit on a rented host."""
+    needs: Callable[[Params, Inputs], Needs]
+    uses: Sequence[str] = ()
+    """Other packages of `facejob.jobs` that are shipped with it."""

@@ -101,6 +101,8 @@ class Spec(Record):
     provider: str
     gpu: str | None = None
     disk_gb: int | None = None
+    working_disk_gb: int = 0
+    """What a built-in job says that its caches and outputs take."""
     memory_gb: float | None = None
     cpus: int | None = None
     nodes: int = 1

@@ -22,13 +22,14 @@ class ModelCard:
     summary: str
     task: str | None
     """A Hub pipeline tag, such as `image-classification` or `image-feature-extraction`."""
-    metrics: Mapping[str, float]
+    metrics: Mapping[str, Any]
+    """`NAME_low` and `NAME_high` are shown as the interval of `NAME`."""
     data_name: str
     data: str
     """What the data is, with its credit and terms."""
     limits: Sequence[str]
     snippet: str
-    """Python that loads the weights from the current folder."""
+    """Python that loads the weights from the current folder, without facejob."""
     params: Mapping[str, Any]
     provenance: Mapping[str, Any] = field(default_factory=dict)
     """Shown with the run's id: device, library versions, digests."""
@@ -55,8 +56,8 @@ def render_card(card: ModelCard) -> str:
         f"# {as_text(card.title)}{' (sample run)' if card.sample else ''}",
         "> **Sample run.** It shows that the job works. Its figures are not results." if card.sample else "",
         card.summary,
-        "## Results",
-        _table("Metric", {name: f"{v:.4f}" if isinstance(v, float) else v for name, v in card.metrics.items()}),
+        "## Results" if card.metrics else "",
+        _table("Metric", {name: _shown(name, card.metrics) for name in _estimates(card)}) if card.metrics else "",
         *(f"![{name}]({name})" for name in card.figures),
         "## Use",
         f"```python\n{card.snippet.strip()}\n```",
@@ -71,11 +72,22 @@ def render_card(card: ModelCard) -> str:
     return "\n\n".join(filter(None, blocks)) + "\n"
 
 
+def _estimates(card: ModelCard) -> dict[str, Any]:
+    bounds = {f"{name}_{end}" for name in card.metrics for end in ("low", "high")}
+    return {name: value for name, value in card.metrics.items() if name not in bounds}
+
+
+def _shown(name: str, metrics: Mapping[str, Any]) -> Any:
+    value, low, high = (metrics.get(name + end) for end in ("", "_low", "_high"))
+    interval = f" (95% interval {low:.4f} to {high:.4f})" if isinstance(low, float) and isinstance(high, float) else ""
+    return f"{value:.4f}{interval}" if isinstance(value, float) else value
+
+
 def _metadata(card: ModelCard) -> dict[str, Any]:
     result = {
         "task": {"type": card.task},
         "dataset": {"name": card.data_name, "type": card.hub_dataset or "custom"},
-        "metrics": [{"type": name, "value": value} for name, value in card.metrics.items()],
+        "metrics": [{"type": name, "value": value} for name, value in _estimates(card).items()],
     }
     metadata = {
         "library_name": card.task and "pytorch",

@@ -3,53 +3,81 @@
 import ctypes
 import platform
 import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 
 from facejob.jobs.common.cpus import usable_cpus
+from facejob.jobs.definition import JobError, Precision
 
-Precision = Literal["auto", "fp32", "bf16"]
 Module = TypeVar("Module", bound=torch.nn.Module)
+_HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
 
 
 @dataclass(frozen=True)
 class Compute:
     device: torch.device
-    dtype: torch.dtype
+    precision: Precision = "fp32"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return _HALF_TYPES.get(self.precision, torch.float32)
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
 
     @property
     def name(self) -> str:
         """Such as `NVIDIA A100 80GB PCIe, bf16`."""
-        where = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else "CPU"
-        return f"{where}, {'bf16' if self.dtype == torch.bfloat16 else 'fp32'}"
+        return f"{torch.cuda.get_device_name(self.device) if self.is_gpu else 'CPU'}, {self.precision}"
 
     def autocast(self) -> torch.autocast:
-        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16)
+        half = _HALF_TYPES.get(self.precision)
+        return torch.autocast(self.device.type, half, enabled=half is not None)
+
+    @contextmanager
+    def training(self) -> Iterator[None]:
+        """Only in here may `tf32` round the inputs of products. Scores never do."""
+        _allow_tf32(self.precision == "tf32")
+        try:
+            yield
+        except torch.OutOfMemoryError:
+            raise JobError("the GPU ran out of memory. Use a smaller batch or micro-batch, or a larger GPU.") from None
+        finally:
+            _allow_tf32(False)
 
     def place(self, module: Module) -> Module:
         """Move a convolutional network to the device, channels-last."""
         module.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         return module
 
-    def synchronize(self) -> None:
-        if self.device.type == "cuda":
-            torch.cuda.synchronize(self.device)
 
-
-def pick_compute(precision: Precision = "auto") -> Compute:
-    """The GPU if there is one. `auto` means bf16 only where it is native: emulating it is slow."""
+def pick_compute(precision: Precision = "auto", place: int = 0) -> Compute:
+    """A GPU if there is one: that of this `place` in a team. Emulating bf16 is slow, so `auto` avoids it."""
     torch.set_num_threads(min(torch.get_num_threads(), usable_cpus()))
-    if torch.cuda.is_available():
-        device, native_bf16 = torch.device("cuda"), torch.cuda.get_device_capability()[0] >= 8
-        torch.backends.cudnn.benchmark = True
-    else:
-        device, native_bf16 = torch.device("cpu"), torch.cpu._is_avx512_bf16_supported()
+    if not torch.cuda.is_available():
         _keep_freed_memory()
-    bf16 = precision == "bf16" or (precision == "auto" and native_bf16)
-    return Compute(device, torch.bfloat16 if bf16 else torch.float32)
+        if precision == "auto":
+            precision = "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+        return Compute(torch.device("cpu"), "fp32" if precision == "tf32" else precision)
+    device = torch.device("cuda", place % torch.cuda.device_count())
+    torch.cuda.set_device(device)
+    # Autotuning would take seconds, and choose other kernels in each run.
+    torch.backends.cudnn.benchmark, torch.backends.cudnn.deterministic = False, True
+    _allow_tf32(False)
+    modern = torch.cuda.get_device_capability(device)[0] >= 8
+    if precision in ("bf16", "tf32") and not modern:
+        raise JobError(f"{torch.cuda.get_device_name(device)} has no {precision}. Use -p precision=fp16 or fp32.")
+    return Compute(device, ("bf16" if modern else "fp16") if precision == "auto" else precision)
+
+
+def _allow_tf32(allowed: bool) -> None:
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = allowed
 
 
 def _keep_freed_memory() -> None:

@@ -3,7 +3,8 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +13,9 @@ from facejob.jobs.definition import JobError
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _MAX_TITLE_ROWS = 20
+_LONGEST_LISTED_LINE = 2000
+SEPARATOR = r"[\s,;|]+"
+"""Between the fields of a list, whatever saved it."""
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,19 @@ def read_text(path: Path) -> str:
         raise JobError(f"can't read {path}: {error.strerror}. Check the input's path.") from None
 
 
+def listed_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """A list's lines with their places, less comments and what a spreadsheet adds: quotes and empty cells."""
+    for number, line in enumerate(read_text(path).split("\n"), 1):
+        if len(line) > _LONGEST_LISTED_LINE:
+            raise JobError(f"{path.name}, line {number} has {len(line):,} characters. Is it the right file?")
+        line = re.sub(rf"^{SEPARATOR}|{SEPARATOR}$", "", line.replace('"', ""))
+        if line and not line.startswith(("#", "sep=")):
+            yield f"{path.name}, line {number}", line
+
+
 def slug(text: str) -> str:
-    """One spelling for `No Face`, `no-face` and `no_face`."""
-    return re.sub(r"[\s_-]+", "_", text.strip().lower())
+    """One spelling for `No Face`, `no-face` and `no_face`, and for the accents that macOS decomposes."""
+    return re.sub(r"[\s_-]+", "_", unicodedata.normalize("NFC", text).strip().lower())
 
 
 def read_csv(path: Path, required: Sequence[str]) -> list[Row]:

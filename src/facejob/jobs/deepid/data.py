@@ -12,10 +12,12 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from facejob.jobs.common.cache import decode_images, report_unreadable
-from facejob.jobs.common.images import list_folders, list_identities, list_images
+from facejob.jobs.common.images import list_identities
+from facejob.jobs.common.seen import Seen
 from facejob.jobs.common.shuffling import shuffled
-from facejob.jobs.deepid.definition import LAYOUT, Params
+from facejob.jobs.common.vision.cache import decode_images, report_unreadable
+from facejob.jobs.deepid.definition import LAYOUT, Params, find_root
+from facejob.jobs.deepid.framing import choose_crop
 from facejob.jobs.definition import JobError
 
 HEIGHT, WIDTH = 55, 47
@@ -39,6 +41,8 @@ class Data:
     val: Part
     skipped_people: int
     unreadable: int
+    crop: str
+    seen: Seen
 
     def digest(self) -> str:
         digest = hashlib.sha256()
@@ -58,16 +62,6 @@ def crop(image: Image.Image, *, centre: bool = True) -> Image.Image:
     saved = io.BytesIO()
     image.resize((WIDTH, HEIGHT), Image.Resampling.NEAREST).save(saved, "JPEG")
     return Image.open(saved)
-
-
-def find_root(folder: Path) -> Path:
-    """Step into the folders that an archive wraps around the people."""
-    while True:
-        inner = list_folders(folder)
-        wrappers = [path for path in inner if path.name == "aligned_images_DB"] or inner
-        if len(wrappers) != 1 or not list_folders(wrappers[0]) or list_images(wrappers[0], recursive=False):
-            return folder
-        folder = wrappers[0]
 
 
 def video_of(image: str) -> str:
@@ -103,7 +97,12 @@ def load(folder: Path, params: Params) -> Data:
     }
     crops: dict[str, NDArray[np.uint8]] = {}
     unreadable: dict[str, str] = {}
-    prepare = partial(crop, centre=params.crop == "centre")
+    cropping = params.crop
+    if cropping == "auto":
+        firsts = [name for names in images.values() for name in names[:4]]
+        cropping, reason = choose_crop([root / name for name in firsts], in_videos=all(map(video_of, firsts)))
+        print(f"Chose crop={cropping}: {reason}. To choose yourself, give -p crop=centre or -p crop=none.")
+    prepare = partial(crop, centre=cropping == "centre")
 
     def read(names: list[str]) -> None:
         decoded = decode_images([root / n for n in names], (HEIGHT, WIDTH), lambda _, image: prepare(image))
@@ -132,7 +131,8 @@ def load(folder: Path, params: Params) -> Data:
             np.stack([crops[image] for image, _ in rows]),
         )
 
-    return Data(list(drawn), part("train"), part("val"), len(images) - len(drawn), unreadable_count)
+    seen = Seen.of({person: [root / name for name in split["train"]] for person, split in drawn.items()})
+    return Data(list(drawn), part("train"), part("val"), len(images) - len(drawn), unreadable_count, cropping, seen)
 
 
 def _too_few(images: Mapping[str, list[str]], enough: int, params: Params) -> str:

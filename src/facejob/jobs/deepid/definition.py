@@ -1,12 +1,25 @@
 """The deepid job's parameters, inputs and outputs."""
 
+from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
-from facejob.jobs.definition import BuiltinJob, Inputs, JobError, JobParams
+from facejob.jobs.common.vision.listing import list_folders, list_images
+from facejob.jobs.definition import (
+    EXPORT_ONNX,
+    IMAGES,
+    PRECISION,
+    BuiltinJob,
+    Inputs,
+    JobError,
+    JobParams,
+    Needs,
+    Precision,
+)
 
 LAYOUT = "<person>/<video>/<frame> or <person>/<image>"
+_YOUTUBE_PEOPLE = 1595
 
 
 class Params(JobParams):
@@ -16,9 +29,9 @@ class Params(JobParams):
         default="pooled",
         description="`pooled` mixes a person's videos, as published. `video` validates on an unseen one.",
     )
-    crop: Literal["centre", "none"] = Field(
-        default="centre",
-        description="`centre` keeps the middle half of each side. Use `none` for tightly cropped faces.",
+    crop: Literal["auto", "centre", "none"] = Field(
+        default="auto",
+        description="`centre` keeps the middle half of each side. `auto` does so unless the faces fill their images.",
     )
     recipe: Literal["auto", "original", "small"] = Field(
         default="auto",
@@ -28,11 +41,20 @@ class Params(JobParams):
     epochs: int | None = Field(default=None, ge=1, description="Default: 20 (original) or 30 (small).")
     batch_size: int | None = Field(default=None, ge=1, description="Default: 500 (original) or 32 (small).")
     lr: float = Field(default=0.01, gt=0, description="SGD's learning rate.")
-    precision: Literal["auto", "fp32", "bf16"] = Field(
-        default="auto", description="Training precision. `auto` is bf16 where the hardware has it."
-    )
+    precision: Precision = Field(default="auto", description=PRECISION)
+    export_onnx: bool = Field(default=False, description=EXPORT_ONNX)
     seed: int = Field(default=1234, ge=0, lt=2**32, description="Seeds the split, the weights and the order.")
     smoke: bool = Field(default=False, description="Label the run as a trial; without data, draw cartoons.")
+
+
+def find_root(folder: Path) -> Path:
+    """Step into the folders that an archive wraps around the people."""
+    while True:
+        inner = list_folders(folder)
+        wrappers = [path for path in inner if path.name == "aligned_images_DB"] or inner
+        if len(wrappers) != 1 or not list_folders(wrappers[0]) or list_images(wrappers[0], recursive=False):
+            return folder
+        folder = wrappers[0]
 
 
 def check(params: Params, inputs: Inputs) -> None:
@@ -42,20 +64,20 @@ def check(params: Params, inputs: Inputs) -> None:
         raise JobError(f"{data} is not a folder. Unpack it if it is an archive, and give {LAYOUT} folders.")
 
 
+def needs(params: Params, inputs: Inputs) -> Needs:
+    people = len(list_folders(find_root(data))) if (data := inputs.get("data")) else _YOUTUBE_PEOPLE
+    images = (6 if params.smoke else people) * (params.train_per_person + params.val_per_person)
+    seconds = (params.epochs or 30) * images * (1 / 100_000 + 0.001 / (params.batch_size or 32))
+    return Needs(gpu_seconds=seconds, images=images, gpu_bytes=3e9 + 10e3 * images)
+
+
 JOB = BuiltinJob(
     name="deepid",
     summary="Learn DeepID's 160-d face feature and compare its retrieval with PCA's.",
     params=Params,
-    requirements=[
-        "matplotlib>=3.8",
-        "numpy>=1.26",
-        "pillow>=10.1",
-        "pydantic>=2.10",
-        "pyyaml>=6",
-        "safetensors>=0.4",
-        "torch>=2.5",
-    ],
-    outputs=lambda _: [
+    requirements=(*IMAGES, "matplotlib>=3.8", "pyyaml>=6", "safetensors>=0.4", "scikit-image>=0.22", "torch>=2.6"),
+    outputs=lambda params: [
+        *["model.onnx"] * params.export_onnx,
         "model.safetensors",
         "checkpoint.safetensors",
         "features.safetensors",
@@ -72,6 +94,6 @@ JOB = BuiltinJob(
     },
     is_sample=lambda params: params.smoke,
     check=check,
-    published=["README.md", "model.safetensors", "error_curves.png", "metrics.json"],
-    expected_gpu_minutes=5,
+    published=["README.md", "model.safetensors", "model.onnx", "error_curves.png", "metrics.json"],
+    needs=needs,
 )

@@ -1,6 +1,5 @@
 """Train DeepID, export its features, and score retrieval against PCA."""
 
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -9,12 +8,15 @@ import torch
 from torch import Tensor
 
 from facejob.jobs.common.card import ModelCard, write_card
-from facejob.jobs.common.checkpoint import save_weights
 from facejob.jobs.common.contract import inputs, scratch, write_json
 from facejob.jobs.common.device import Compute, pick_compute, seed_everything
-from facejob.jobs.common.drawn_faces import draw_person
-from facejob.jobs.common.plots import plot_curves
+from facejob.jobs.common.intervals import wilson_interval, with_interval
+from facejob.jobs.common.networks.card_lines import READ_PHOTO
+from facejob.jobs.common.outputs.onnx_export import export_onnx
+from facejob.jobs.common.outputs.plots import plot_curves
 from facejob.jobs.common.tables import write_csv
+from facejob.jobs.common.training.checkpoint import save_weights
+from facejob.jobs.common.vision.drawn_faces import draw_person
 from facejob.jobs.deepid.data import Data, load
 from facejob.jobs.deepid.definition import Params
 from facejob.jobs.deepid.network import FEATURE_SIZE, DeepId
@@ -22,19 +24,33 @@ from facejob.jobs.deepid.retrieval import TOP, pca_features, retrieval_scores
 from facejob.jobs.deepid.training import choose_recipe, is_at_chance, on_device, pieces, train
 
 SNIPPET = """
+import io
+
 import numpy as np
 import torch
+from PIL import Image, ImageOps
 from safetensors.torch import load_file
+from torch.nn import functional as F
 
-from facejob.jobs.common.images import read_rgb
-from facejob.jobs.deepid.data import crop
-from facejob.jobs.deepid.network import DeepId
+weights = load_file("model.safetensors")
+{read_photo}
 
-model = DeepId(people={people})
-model.load_state_dict(load_file("model.safetensors"))
-face = crop(read_rgb("face.jpg"), centre={centre})
-feature = model.features(torch.tensor(np.array(face))[None])  # 1 x 160; compare by cosine
+def embed(path):  # 160 numbers: compare two faces by their cosine.
+    def layer(x, name, apply=F.conv2d):
+        return apply(x, weights[name + ".weight"], weights[name + ".bias"]).relu()
+
+    image, saved = read_photo(path), io.BytesIO(){crop}
+    image.resize((47, 55), Image.Resampling.NEAREST).save(saved, "JPEG")  # As in training.
+    x = torch.tensor(np.array(Image.open(saved))).permute(2, 0, 1)
+    x = (x - weights["pixel_mean"]) / weights["pixel_std"]
+    for name in "conv1", "conv2", "conv3":
+        x = F.max_pool2d(layer(x, name), 2)
+    return layer(torch.cat([x.flatten(), layer(x, "conv4").flatten()]), "hidden", F.linear)
 """
+_CENTRE_CROP = """
+    side = min(image.size)
+    left, top = ((length - side) // 2 + side // 4 for length in image.size)
+    image = image.crop((left, top, left + side // 2, top + side // 2))"""
 
 
 def main(params: Params) -> None:
@@ -60,9 +76,9 @@ def main(params: Params) -> None:
 
     seed_everything(params.seed)
     model = DeepId(len(data.people), standardise=recipe.standardise)
-    model.to(compute.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+    compute.place(model)
     rows = train(model, data, recipe, params, compute).rows
-    save_weights("model.safetensors", model.state_dict(), {"people": json.dumps(data.people)})
+    save_weights("model.safetensors", model.state_dict(), {**data.seen.metadata, "crop": data.crop})
     plot_curves(
         "error_curves.png",
         rows,
@@ -77,7 +93,10 @@ def main(params: Params) -> None:
         advice = "recipe=small" if recipe.name == "original" else "epochs with a higher number"
         print(f"The network has barely learned its training images. Try -p {advice}.")
     results = {**scores, "train_error": rows[-1]["train_error"], "val_error": rows[-1]["val_error"]}
+    for name in (name for name in list(results) if "_top" in name or name == "val_error"):
+        results |= with_interval(name, results[name], wilson_interval(results[name], len(data.val.images)))
     facts = {
+        "crop": data.crop,
         "people": len(data.people),
         "skipped_people": data.skipped_people,
         "train_images": len(data.train.images),
@@ -93,6 +112,8 @@ def main(params: Params) -> None:
     }
     _write_card(params, results, facts)
     write_json("metrics.json", results | facts)
+    if params.export_onnx:
+        export_onnx("model.safetensors")
 
 
 def _draw_sample(params: Params) -> Path:
@@ -148,8 +169,8 @@ def _write_card(params: Params, results: Mapping[str, float], facts: Mapping[str
             data=f"{facts['train_images']} training images of {facts['people']} people, whose folder names "
             "are in the weights' metadata. The terms of those images apply to these weights.",
             limits=limits,
-            snippet=SNIPPET.format(people=facts["people"], centre=params.crop == "centre"),
-            params=params.model_dump() | {name: facts[name] for name in ("recipe", "epochs", "batch_size")},
+            snippet=SNIPPET.format(read_photo=READ_PHOTO, crop=_CENTRE_CROP * (facts["crop"] == "centre")),
+            params=params.model_dump() | {name: facts[name] for name in ("crop", "recipe", "epochs", "batch_size")},
             provenance={"Device": facts["device"], "torch": torch.__version__},
             figures=["error_curves.png"],
             sample=params.smoke,

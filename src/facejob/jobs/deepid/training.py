@@ -1,16 +1,20 @@
 """The recipes and the training loop."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from facejob.jobs.common.checkpoint import Stateful, load_checkpoint, save_checkpoint
 from facejob.jobs.common.device import Compute
-from facejob.jobs.common.series import Series
-from facejob.jobs.common.stopping import saving_on_sigterm
+from facejob.jobs.common.outputs.series import Series
+from facejob.jobs.common.training.checkpoint import Stateful, load_checkpoint, save_checkpoint
+from facejob.jobs.common.training.optimizer import Optimizer
+from facejob.jobs.common.training.replay import Replayed
+from facejob.jobs.common.training.stopping import saving_on_sigterm
 from facejob.jobs.deepid.data import Data, Part
 from facejob.jobs.deepid.definition import Params
 from facejob.jobs.deepid.network import DeepId
@@ -49,17 +53,21 @@ def on_device(part: Part, compute: Compute) -> tuple[Tensor, Tensor]:
     return torch.from_numpy(part.pixels).to(compute.device), torch.from_numpy(part.labels).to(compute.device)
 
 
-def shift_and_flip(pixels: Tensor) -> Tensor:
-    """Move each N x H x W x 3 image by up to MAX_SHIFT pixels, repeating its edge, and mirror half."""
+def shift_and_flip(pixels: Tensor, draws: Tensor) -> Tensor:
+    """Move each N x H x W x 3 image by up to MAX_SHIFT pixels, repeating its edge, and mirror half.
+
+    `draws` has three uniform numbers for each.
+    """
     count, height, width, _ = pixels.shape
     device = pixels.device
 
-    def moved(length: int) -> Tensor:
-        shifts = torch.randint(-MAX_SHIFT, MAX_SHIFT + 1, (count, 1), device=device)
+    def moved(length: int, draw: Tensor) -> Tensor:
+        shifts = (draw * (2 * MAX_SHIFT + 1)).long() - MAX_SHIFT
         return (torch.arange(length, device=device) + shifts).clamp(0, length - 1)
 
-    rows, columns = moved(height), moved(width)
-    columns = torch.where(torch.rand(count, 1, device=device) < 0.5, columns.flip(1), columns)
+    down, across, mirrored = draws.split(1, dim=1)
+    rows, columns = moved(height, down), moved(width, across)
+    columns = torch.where(mirrored < 0.5, columns.flip(1), columns)
     return pixels[torch.arange(count, device=device)[:, None, None], rows[:, :, None], columns[:, None, :]]
 
 
@@ -75,25 +83,25 @@ def count_errors(model: DeepId, pixels: Tensor, labels: Tensor, compute: Compute
     return (predictions != labels).sum()
 
 
-def clip_spike(model: DeepId, usual_norm: Tensor) -> None:
+def clip_spike(weights: Iterable[Tensor], usual_norm: Tensor) -> None:
     """On raw pixels, a few growing steps can switch off every ReLU for good. `usual_norm` is a running mean."""
-    gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+    gradients = [weight.grad for weight in weights if weight.grad is not None]
     norm = torch.stack([gradient.norm() for gradient in gradients]).norm()
     usual = torch.where(usual_norm > 0, usual_norm, norm)
     allowed = norm.minimum(MOST_TIMES_USUAL_NORM * usual)
+    factor = torch.where(norm > allowed, allowed / norm, 1)
     for gradient in gradients:
-        gradient.mul_(torch.where(norm > allowed, allowed / norm, 1))
-    usual_norm.copy_(usual.lerp(allowed, 0.02))
+        gradient.mul_(factor)
+    usual_norm.copy_(torch.where(norm.isfinite(), usual.lerp(allowed, 0.02), usual_norm))  # fp16 skips an overflow.
 
 
-def backward(model: DeepId, pixels: Tensor, labels: Tensor, compute: Compute) -> Tensor:
+def backward(model: DeepId, optimizer: Optimizer, pixels: Tensor, labels: Tensor, compute: Compute) -> Tensor:
     """The gradients of the batch's mean cross-entropy, which is returned."""
-    model.zero_grad()
     mean_loss = torch.zeros((), device=pixels.device)
     for piece, targets in zip(pieces(pixels), pieces(labels), strict=True):
         with compute.autocast():
             loss = functional.cross_entropy(model(piece), targets, reduction="sum") / len(labels)
-        loss.backward()
+        optimizer.backward(loss)
         mean_loss += loss.detach()
     return mean_loss
 
@@ -102,10 +110,11 @@ def train(model: DeepId, data: Data, recipe: Recipe, params: Params, compute: Co
     """Train to the recipe's last epoch, from the working folder's checkpoint if there is one."""
     (pixels, labels), validation = on_device(data.train, compute), on_device(data.val, compute)
     batches = len(labels) // recipe.batch_size
-    optimizer = torch.optim.SGD(model.parameters(), params.lr, momentum=recipe.momentum)
+    optimizer = Optimizer.sgd([(model.parameters(), params.lr)], compute, momentum=recipe.momentum)
     parts: dict[str, Stateful] = {"model": model, "optimizer": optimizer}
     settings = {
-        **params.model_dump(exclude={"epochs", "precision", "smoke"}),
+        **params.model_dump(exclude={"epochs", "precision", "smoke", "export_onnx"}),
+        "crop": data.crop,
         "recipe": recipe.name,
         "batch_size": recipe.batch_size,
         "data": data.digest(),
@@ -131,18 +140,21 @@ def train(model: DeepId, data: Data, recipe: Recipe, params: Params, compute: Co
         state = {"step": step, "rows": series.rows, "totals": totals, "usual_norm": usual_norm.item()}
         save_checkpoint(settings, state, parts)
 
-    with saving_on_sigterm(save) as stop_if_requested:
+    @Replayed
+    def train_on(indices: Tensor, draws: Tensor) -> None:
+        batch = shift_and_flip(pixels[indices], draws) if recipe.augment else pixels[indices]
+        totals[0] += backward(model, optimizer, batch, labels[indices], compute)
+        optimizer.step(partial(clip_spike, usual_norm=usual_norm) if recipe.clip_spikes else None)
+        totals[1] += count_errors(model, batch, labels[indices], compute)
+
+    with compute.training(), saving_on_sigterm(save) as stop_if_requested:
         for epoch in range(step // batches, recipe.epochs):
             shuffler = torch.Generator().manual_seed(params.seed + (epoch if recipe.reshuffle else 0))
             order = torch.randperm(len(labels), generator=shuffler).to(compute.device)
-            for indices in order.split(recipe.batch_size)[step % batches : batches]:
+            draws = torch.rand(len(labels), 3, generator=shuffler).to(compute.device)
+            for start in range(step % batches * recipe.batch_size, batches * recipe.batch_size, recipe.batch_size):
                 stop_if_requested()
-                batch = shift_and_flip(pixels[indices]) if recipe.augment else pixels[indices]
-                totals[0] += backward(model, batch, labels[indices], compute)
-                if recipe.clip_spikes:
-                    clip_spike(model, usual_norm)
-                optimizer.step()
-                totals[1] += count_errors(model, batch, labels[indices], compute)
+                train_on(order[start : start + recipe.batch_size], draws[start : start + recipe.batch_size])
                 step += 1
             loss, errors = totals.tolist()
             totals.zero_()

@@ -3,6 +3,8 @@
 from facejob.jobs.common.card import write_card
 from facejob.jobs.common.contract import inputs, run_job, write_json
 from facejob.jobs.common.device import pick_compute, seed_everything
+from facejob.jobs.common.outputs.onnx_export import export_onnx
+from facejob.jobs.common.vision.listing import weights_file
 from facejob.jobs.face_or_not import hub
 from facejob.jobs.face_or_not.card import model_card
 from facejob.jobs.face_or_not.data import load_data
@@ -11,9 +13,8 @@ from facejob.jobs.face_or_not.evaluation import predict_test_split, score
 from facejob.jobs.face_or_not.models import build_model
 from facejob.jobs.face_or_not.outputs import draw_figures, write_predictions
 from facejob.jobs.face_or_not.params import Params
-from facejob.jobs.face_or_not.preflight import weights_file
 from facejob.jobs.face_or_not.sources import collect
-from facejob.jobs.face_or_not.training import Training, best_row
+from facejob.jobs.face_or_not.training import MODEL_FILE, Training, best_row
 
 
 def main(params: Params) -> None:
@@ -56,6 +57,8 @@ def main(params: Params) -> None:
     draw_figures(history, predictions, metrics, data)
     write_card(model_card(params, origin, metrics, from_hub=params.model == "resnet18" and not weights))
     write_json("metrics.json", metrics)
+    if params.export_onnx:
+        export_onnx(MODEL_FILE)
     print(
         f"{'Sample test' if params.sample else 'Test'} accuracy {metrics['test_accuracy']:.2%} "
         f"on {len(predictions):,} images, with the weights of epoch {best['epoch']}."

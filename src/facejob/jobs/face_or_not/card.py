@@ -57,7 +57,16 @@ _DATA_LIMITS = {
     "source ids were checked for leaks.",
     "sample": "It has seen only a few tiny grey crops, and is of no use on photographs.",
 }
-_SCORES = ("test_accuracy", "test_precision", "test_recall", "test_f1", "test_loss", "validation_accuracy")
+_SCORES = (
+    "test_accuracy",
+    "test_accuracy_low",
+    "test_accuracy_high",
+    "test_precision",
+    "test_recall",
+    "test_f1",
+    "test_loss",
+    "validation_accuracy",
+)
 
 
 def model_card(params: Params, origin: Origin, metrics: Mapping[str, Any], *, from_hub: bool) -> ModelCard:
@@ -78,8 +87,6 @@ def model_card(params: Params, origin: Origin, metrics: Mapping[str, Any], *, fr
         f"The splits have {metrics['train_images']:,} training, {metrics['validation_images']:,} "
         f"validation and {metrics['test_images']:,} test images.",
         limits=[
-            f"With {metrics['test_images']:,} test images, the 95% Wilson interval of the accuracy is "
-            f"{metrics['test_accuracy_low']:.1%} to {metrics['test_accuracy_high']:.1%}.",
             _DATA_LIMITS[origin],
             "It judges a whole crop. It does not locate faces or identify people.",
             "Accuracy was not measured by age, gender or skin tone.",

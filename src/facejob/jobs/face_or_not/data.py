@@ -8,11 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from facejob.jobs.common.cache import decode_images, report_unreadable
+from facejob.jobs.common.seen import MARK_LENGTH, Seen
+from facejob.jobs.common.vision.cache import decode_images, report_unreadable
+from facejob.jobs.common.vision.preparation import Preparation
 from facejob.jobs.definition import JobError
 from facejob.jobs.face_or_not.examples import LABELS, SPLITS, Example, check_examples, refuse_unreadable
 
-SIZE = (128, 128)
+PREPARATION = Preparation((128, 128))
 
 
 @dataclass(frozen=True)
@@ -23,15 +25,27 @@ class Data:
     names: list[str]
     rows: Mapping[str, Tensor]
     """Each split's indices into the three above."""
+    marks: list[str]
+    """A short hash of each image."""
     digest: str
     """Of the pixels, labels and splits in use."""
     unreadable: int
     duplicates: int
 
+    def seen_after(self, before: Seen) -> Seen:
+        """What weights will have seen that start from `before`, which must include no test image."""
+        if leaked := [self.names[row] for row in self.rows["test"].tolist() if self.marks[row] in before.marks]:
+            raise JobError(
+                f"the starting weights were trained on {len(leaked)} of the test images, such as {leaked[0]}. "
+                "Keep the earlier run's splits, or start from other weights."
+            )
+        rows = [*self.rows["train"].tolist(), *self.rows["validation"].tolist()]
+        return Seen(marks=before.marks | {self.marks[row] for row in rows})
+
 
 def load_data(examples: list[Example], device: torch.device, *, skip_unreadable: bool) -> Data:
     check_examples(examples)
-    decoded = decode_images([example.image for example in examples], SIZE)
+    decoded = decode_images([example.image for example in examples], PREPARATION.size)
     reasons = {examples[index].name: why for index, why in decoded.unreadable.items()}
     if not skip_unreadable:
         refuse_unreadable(reasons)
@@ -50,6 +64,7 @@ def load_data(examples: list[Example], device: torch.device, *, skip_unreadable:
         labels=torch.tensor([example.label for example in readable], device=device),
         names=[example.name for example in readable],
         rows={split: torch.tensor(indices, device=device) for split, indices in rows.items()},
+        marks=[pixel_hash[:MARK_LENGTH] for pixel_hash in hashes],
         digest=hashlib.sha256(listing.encode()).hexdigest(),
         unreadable=unreadable,
         duplicates=len(readable) - len(used),

@@ -1,6 +1,7 @@
 """What the runner knows of face_or_not."""
 
-from facejob.jobs.definition import BuiltinJob
+from facejob.jobs.common.vision.listing import count_images
+from facejob.jobs.definition import IMAGES, BuiltinJob, Inputs, Needs
 from facejob.jobs.face_or_not.params import Params
 from facejob.jobs.face_or_not.preflight import check, probe
 
@@ -13,35 +14,46 @@ PUBLISHED = (
     "confusion_matrix.png",
 )
 
+
+def needs(params: Params, inputs: Inputs) -> Needs:
+    images = count_images(inputs.get("data"), 200 if params.sample else 4000)
+    seconds = (
+        params.epochs * images * (1 / 15_000 + 0.002 / params.batch_size) * (4 if params.precision == "fp32" else 1)
+    )
+    return Needs(gpu_seconds=seconds, images=images, gpu_bytes=1e9 + 50e3 * images + 8e6 * params.batch_size)
+
+
 JOB = BuiltinJob(
     name="face_or_not",
     summary="Train a classifier that tells whether an image shows a human face.",
     params=Params,
     requirements=(
+        *IMAGES,
         "datasets>=3.0",
         "huggingface-hub>=1.0",
         "matplotlib>=3.8",
-        "numpy>=1.26",
-        "pillow>=10.1",
-        "pydantic>=2.10",
         "pyyaml>=6",
         "safetensors>=0.4",
         "scikit-image>=0.22",
-        "torch>=2.5",
-        "torchvision>=0.20",
+        "torch>=2.6",
     ),
-    outputs=lambda _: (*PUBLISHED, "test_predictions.jsonl", "prediction_grid.png"),
+    outputs=lambda params: (
+        *PUBLISHED,
+        "test_predictions.jsonl",
+        "prediction_grid.png",
+        *["model.onnx"] * params.export_onnx,
+    ),
     inputs={
         "data": "A folder with face/ and no_face/ (split folders and manifest.csv are optional), or of "
         "Parquet files. Default: theoriclabs/face-or-not on the Hugging Face Hub.",
-        "weights": "ResNet18's ImageNet weights, a safetensors file. Default: timm/resnet18.tv_in1k.",
+        "weights": "ResNet18's ImageNet weights, with torchvision's names. Default: timm/resnet18.tv_in1k.",
     },
     presets={"sample": {"sample": True, "model": "cnn", "epochs": 8, "batch_size": 16}},
     is_sample=lambda params: params.sample,
     check=check,
     probe=probe,
-    gates=("test_accuracy>=0.95",),
-    published=PUBLISHED,
-    expected_gpu_minutes=3,
-    timeout="30m",
+    # The second needs 35 test images that are all right, or about 140 at 95%.
+    gates=("test_accuracy>=0.95", "test_accuracy_low>=0.9"),
+    published=(*PUBLISHED, "model.onnx"),
+    needs=needs,
 )

@@ -1,17 +1,15 @@
 """The one pass over the test split, and the figures that come from it."""
 
-import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from statistics import NormalDist
 from typing import Any
 
 import torch
 from torch import nn
 
-from facejob.jobs.common.augment import normalize, to_float
-from facejob.jobs.face_or_not.data import Data
+from facejob.jobs.common.intervals import wilson_interval
+from facejob.jobs.face_or_not.data import PREPARATION, Data
 from facejob.jobs.face_or_not.training import EVALUATION_BATCH, loss_of
 
 
@@ -32,7 +30,7 @@ def predict_test_split(network: nn.Module, data: Data) -> tuple[list[Prediction]
     """With the plain fp32 network, as the card's snippet runs it. Also returns the loss."""
     rows = data.rows["test"]
     network.eval()
-    logits = torch.cat([network(normalize(to_float(data.pixels[b]))) for b in rows.split(EVALUATION_BATCH)])
+    logits = torch.cat([network(PREPARATION(data.pixels[b])) for b in rows.split(EVALUATION_BATCH)])
     columns = (rows, data.labels[rows], logits.argmax(1), logits.softmax(1)[:, 1])
     predictions = [Prediction(*values) for values in zip(*(c.tolist() for c in columns), strict=True)]
     return sorted(predictions, key=lambda one: one.row), loss_of(logits, data.labels[rows]).item()
@@ -42,7 +40,7 @@ def score(predictions: Sequence[Prediction]) -> dict[str, Any]:
     """`face` is the positive label. A ratio with nothing to divide by is 0."""
     counts = Counter((one.label, one.predicted) for one in predictions)
     tn, fp, fn, tp = counts[0, 0], counts[0, 1], counts[1, 0], counts[1, 1]
-    low, high = wilson_interval(tn + tp, len(predictions))
+    low, high = wilson_interval((tn + tp) / len(predictions), len(predictions))
     return {
         "test_accuracy": (tn + tp) / len(predictions),
         "test_precision": tp / max(tp + fp, 1),
@@ -55,14 +53,6 @@ def score(predictions: Sequence[Prediction]) -> dict[str, Any]:
         "false_negatives": fn,
         "true_positives": tp,
     }
-
-
-def wilson_interval(correct: int, total: int) -> tuple[float, float]:
-    """At 95%. Unlike the normal approximation, it has a width when every answer is right."""
-    z = NormalDist().inv_cdf(0.975)
-    centre = correct + z**2 / 2
-    spread = z * math.sqrt(correct * (total - correct) / total + z**2 / 4)
-    return max(0.0, (centre - spread) / (total + z**2)), min(1.0, (centre + spread) / (total + z**2))
 
 
 def most_telling(predictions: Sequence[Prediction]) -> list[Prediction]:

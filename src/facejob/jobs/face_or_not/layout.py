@@ -6,8 +6,8 @@ from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import TypeVar
 
-from facejob.jobs.common.listing import list_folders, list_images
 from facejob.jobs.common.tables import Row, read_csv
+from facejob.jobs.common.vision.listing import list_folders, list_images
 from facejob.jobs.definition import JobError
 from facejob.jobs.face_or_not.examples import Collection, Example, check_examples, parse_label, parse_split
 

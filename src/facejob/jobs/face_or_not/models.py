@@ -3,15 +3,18 @@
 import hashlib
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from facejob.jobs.common.checkpoint import load_weights, read_weights
 from facejob.jobs.common.device import Compute
-from facejob.jobs.common.frozen import ReluMaxPool, folded
+from facejob.jobs.common.networks.frozen import ReluMaxPool, folded
+from facejob.jobs.common.networks.iresnet import load_strictly, read_state_dict, recorded_seen
+from facejob.jobs.common.networks.resnet import ResNet18
+from facejob.jobs.common.seen import Seen
 from facejob.jobs.face_or_not.params import Params
 from facejob.jobs.face_or_not.small_maps import PatchConv
 
@@ -41,6 +44,7 @@ class Model:
     """The parts of it that any stage changes, under the same names."""
     stages: Sequence[Stage]
     pretrained_sha256: str | None = None
+    seen: Seen = field(default_factory=Seen)
 
 
 class Head(nn.Module):
@@ -61,28 +65,26 @@ def build_model(params: Params, compute: Compute, pretrained: Callable[[], Path]
     return _cnn(params, compute) if params.model == "cnn" else _resnet18(params, compute, pretrained())
 
 
-def _cnn(params: Params, compute: Compute) -> Model:
+def small_cnn() -> nn.Sequential:
     layers: list[nn.Module] = []
     for before, after in (3, 32), (32, 64), (64, 128), (128, 192):
         # Pooling before the ReLU gives the same values for a quarter of the work.
         conv = nn.Conv2d(before, after, 3, padding=1, bias=False)
         layers += [conv, nn.BatchNorm2d(after), nn.MaxPool2d(2), nn.ReLU(inplace=True)]
-    linear = nn.Linear(192, 2)
-    network = compute.place(nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), linear))
+    return nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(192, 2))
+
+
+def _cnn(params: Params, compute: Compute) -> Model:
+    *layers, _, _, linear = network = compute.place(small_cnn())
     trained = nn.Sequential(*layers, Head(linear))
     stage = Stage(range(1, params.epochs + 1), nn.Identity(), trained, [(trained, params.lr)], cosine=True)
     return Model(network, network, [stage])
 
 
 def _resnet18(params: Params, compute: Compute, weights: Path) -> Model:
-    from torchvision.models import resnet18
-
-    with torch.device("meta"):  # Every tensor is about to be replaced, so none is drawn at random.
-        net = resnet18()
-    net.fc = nn.Identity()
-    tensors, _ = read_weights(weights)
-    backbone = {name: tensor for name, tensor in tensors.items() if not name.startswith("fc.")}
-    load_weights(net.to_empty(device="cpu"), backbone, weights)
+    net: Any = ResNet18()
+    backbone = {name: tensor for name, tensor in read_state_dict(weights).items() if not name.startswith("fc.")}
+    load_strictly(net, backbone, weights.name)
     net.fc = nn.Linear(512, 2)
     compute.place(net)
 
@@ -105,4 +107,4 @@ def _resnet18(params: Params, compute: Compute, weights: Path) -> Model:
     ]
     with weights.open("rb") as file:
         digest = hashlib.file_digest(file, "sha256").hexdigest()
-    return Model(net, nn.ModuleDict({"layer4": net.layer4, "fc": net.fc}), stages, digest)
+    return Model(net, nn.ModuleDict({"layer4": net.layer4, "fc": net.fc}), stages, digest, recorded_seen(weights))

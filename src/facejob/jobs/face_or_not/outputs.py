@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from facejob.jobs.common.contract import write_text
-from facejob.jobs.common.plots import plot_confusion, plot_curves, plot_images
+from facejob.jobs.common.outputs.plots import plot_confusion, plot_curves, plot_images
 from facejob.jobs.face_or_not.data import Data
 from facejob.jobs.face_or_not.evaluation import Prediction, most_telling
 from facejob.jobs.face_or_not.examples import LABELS

@@ -4,7 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
-from facejob.jobs.definition import JobParams
+from facejob.jobs.definition import EXPORT_ONNX, PRECISION, JobParams, Precision
 
 
 class Params(JobParams):
@@ -24,9 +24,8 @@ class Params(JobParams):
     seed: int = Field(
         20260904, ge=0, lt=2**32, description="Seeds weights, order and augmentation, but not the splits."
     )
-    precision: Literal["auto", "fp32", "bf16"] = Field(
-        "auto", description="Of training. auto is bf16 where the hardware has it."
-    )
+    precision: Precision = Field("auto", description=PRECISION)
+    export_onnx: bool = Field(False, description=EXPORT_ONNX)
     skip_unreadable: bool = Field(
         False, description="Leave out images that can't be decoded, and list them, instead of stopping."
     )

@@ -3,6 +3,7 @@
 from importlib.util import find_spec
 from pathlib import Path
 
+from facejob.jobs.common.vision.listing import weights_file
 from facejob.jobs.definition import Inputs, JobError
 from facejob.jobs.face_or_not import hub
 from facejob.jobs.face_or_not.examples import refuse_unreadable
@@ -28,21 +29,15 @@ def probe(params: Params, inputs: Inputs) -> None:
         hub.reach_weights()
     data = inputs.get("data")
     # The CLI may be installed without Pillow. The job decodes every image in full before it trains.
-    if data and not params.skip_unreadable and find_spec("PIL") and not holds_parquet(data):
+    if data and not params.skip_unreadable and find_spec("pillow_heif") and not holds_parquet(data):
         _open_headers(data)
-
-
-def weights_file(given: Path) -> Path:
-    """The file itself, or the one in a downloaded model's folder."""
-    file = given / hub.WEIGHTS_FILE if given.is_dir() else given
-    if not file.is_file():
-        raise JobError(f"there is no {file}. Give --input weights a safetensors file of ResNet18.")
-    return file
 
 
 def _open_headers(root: Path) -> None:
     from PIL import Image
+    from pillow_heif import register_heif_opener
 
+    register_heif_opener()
     reasons = {}
     for example in find_examples(root).examples:
         try:

@@ -10,10 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from facejob.jobs.common.cache import decode_images, report_unreadable
 from facejob.jobs.common.images import UnreadableImage, list_folders, list_identities, list_images
 from facejob.jobs.common.shuffling import shuffled
 from facejob.jobs.common.tables import read_csv, write_csv
+from facejob.jobs.common.vision.cache import decode_images, report_unreadable
 from facejob.jobs.definition import JobError
 from facejob.jobs.facescrub.cast import COURSE_GENDERS, Cast, choose_cast
 from facejob.jobs.facescrub.definition import Params
@@ -67,13 +67,17 @@ class Split:
         return {"train": self.train, "val": self.val, "test": self.test}
 
 
-def crop(photo: Image.Image, box: Sequence[int] | None) -> Image.Image:
-    if box:
-        x1, y1, x2, y2 = max(box[0], 0), max(box[1], 0), min(box[2], photo.width), min(box[3], photo.height)
-        if x2 <= x1 or y2 <= y1:
-            raise UnreadableImage("its box lies outside the photo")
-        photo = photo.crop((x1, y1, x2, y2))
-    return photo.convert("L", GREY).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
+def cut_out(photo: Image.Image, box: Sequence[int] | None) -> Image.Image:
+    if not box:
+        return photo
+    x1, y1, x2, y2 = max(box[0], 0), max(box[1], 0), min(box[2], photo.width), min(box[3], photo.height)
+    if x2 <= x1 or y2 <= y1:
+        raise UnreadableImage("its box lies outside the photo")
+    return photo.crop((x1, y1, x2, y2))
+
+
+def crop(face: Image.Image) -> Image.Image:
+    return face.convert("L", GREY).resize((SIDE, SIDE), Image.Resampling.BILINEAR)
 
 
 def load(folder: Path, photos: Path | None, params: Params) -> Data:
@@ -185,11 +189,12 @@ def _gather_photos(
 def _decode(sources: Sequence[Source], skipped: list[Skip]) -> list[Face]:
     sizes: dict[int, tuple[int, int]] = {}
 
-    def prepare(index: int, photo: Image.Image) -> Image.Image:
+    def cut(index: int, photo: Image.Image) -> Image.Image:
         sizes[index] = photo.size
-        return crop(photo, sources[index].box).convert("RGB")
+        return cut_out(photo, sources[index].box)
 
-    decoded = decode_images([source.path for source in sources], (SIDE, SIDE), prepare)
+    paths = [source.path for source in sources]
+    decoded = decode_images(paths, (SIDE, SIDE), lambda _, face: crop(face).convert("RGB"), cut=cut)
     skipped += [Skip(sources[index].where, UNREADABLE, why) for index, why in decoded.unreadable.items()]
     unique: dict[tuple[str, bytes], Face] = {}
     by_key = sorted(zip(decoded.kept, decoded.pixels, strict=True), key=lambda kept: _original_first(sources[kept[0]]))

@@ -4,10 +4,12 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from facejob.jobs.definition import BuiltinJob, Inputs, JobError, JobParams
+from facejob.jobs.common.vision.listing import count_images
+from facejob.jobs.definition import EXPORT_ONNX, IMAGES, BuiltinJob, Inputs, JobError, JobParams, Needs
 from facejob.jobs.facescrub.lists import find_lists, person_key, read_lists
 
 LAYOUT = "facescrub_actors.txt and facescrub_actresses.txt, or <person>/<image> folders of cropped faces"
+_COURSES_LINKS = 3000
 
 
 class Params(JobParams):
@@ -39,6 +41,7 @@ class Params(JobParams):
     download: bool = Field(default=True, description="Fetch listed photos that are not at hand.")
     connections: int = Field(default=32, ge=1, le=256, description="Downloads at once; at most 4 a site.")
     download_timeout: float = Field(default=20, gt=0, description="Seconds that one photo may take.")
+    export_onnx: bool = Field(default=False, description=EXPORT_ONNX)
     smoke: bool = Field(default=False, description="Label the run as a trial; without data, draw cartoons.")
 
     @model_validator(mode="after")
@@ -63,20 +66,21 @@ def check(params: Params, inputs: Inputs) -> None:
         read_lists(find_lists(data))
 
 
+def needs(params: Params, inputs: Inputs) -> Needs:
+    """It is NumPy throughout. Its time goes on dead links."""
+    links = _COURSES_LINKS * params.download
+    waiting = links * params.download_timeout / params.connections / 4
+    return Needs(images=count_images(inputs.get("data"), _COURSES_LINKS), other_seconds=waiting, most_gpus=0)
+
+
 JOB = BuiltinJob(
     name="facescrub",
     summary="Recognise actors and their gender by linear regression, with hand-written gradients.",
     params=Params,
-    requirements=[
-        "httpx>=0.27",
-        "matplotlib>=3.8",
-        "numpy>=1.26",
-        "pillow>=10.1",
-        "pydantic>=2.10",
-        "pyyaml>=6",
-        "safetensors>=0.4",
-    ],
-    outputs=lambda _: [
+    requirements=(*IMAGES, "httpx>=0.27", "matplotlib>=3.8", "pyyaml>=6", "safetensors>=0.4"),
+    outputs=lambda params: [
+        *["model.onnx"] * params.export_onnx,
+        "README.md",
         "report.md",
         "figures/*.png",
         "model.safetensors",
@@ -91,6 +95,6 @@ JOB = BuiltinJob(
     presets={"smoke": {"smoke": True, "train_per_actor": 10, "val_per_actor": 5, "test_per_actor": 5}},
     is_sample=lambda params: params.smoke,
     check=check,
-    published=["model.safetensors", "metrics.json"],
-    expected_gpu_minutes=10,
+    published=["README.md", "model.safetensors", "model.onnx", "metrics.json"],
+    needs=needs,
 )

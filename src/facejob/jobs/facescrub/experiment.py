@@ -7,11 +7,14 @@ from typing import Any
 import numpy as np
 from safetensors.numpy import save_file
 
+from facejob.jobs.common.card import write_card
 from facejob.jobs.common.contract import inputs, replacing, scratch, write_json
-from facejob.jobs.common.drawn_faces import draw_person
-from facejob.jobs.common.series import Series
+from facejob.jobs.common.intervals import wilson_interval, with_interval
+from facejob.jobs.common.outputs.series import Series
 from facejob.jobs.common.tables import write_csv
+from facejob.jobs.common.vision.drawn_faces import draw_person
 from facejob.jobs.facescrub import parts
+from facejob.jobs.facescrub.card import model_card
 from facejob.jobs.facescrub.data import load, split
 from facejob.jobs.facescrub.definition import Params
 from facejob.jobs.facescrub.report import NO_GENDERS, shortfall, write_report
@@ -54,6 +57,9 @@ def main(params: Params) -> None:
     for task, fit in fits.items():
         metrics |= {f"{task}_{part}_accuracy": value for part, value in fit.accuracies.items()}
         metrics |= {f"{task}_{part}_cost": fit.costs[part] for part in ("train", "val")}
+        tested = params.test_per_actor * len(data.cast.pair if task == "pair" else data.cast.actors)
+        share = fit.accuracies["test"]
+        metrics |= with_interval(f"{task}_test_accuracy", share, wilson_interval(share, tested))
         print(f"{task:<8}", *(f"{part} {value:6.1%} " for part, value in fit.accuracies.items()))
     if gender and gender.others_accuracy is not None:
         metrics["gender_others_accuracy"] = gender.others_accuracy
@@ -64,7 +70,12 @@ def main(params: Params) -> None:
         **data.skipped,
         "smoke": params.smoke,
     }
+    write_card(model_card(params, data.cast.actors, metrics))
     write_json("metrics.json", metrics)
+    if params.export_onnx:
+        from facejob.jobs.common.outputs.onnx_export import export_onnx  # It needs PyTorch.
+
+        export_onnx("model.safetensors")
     print("The eight parts are in report.md.")
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from numpy.typing import NDArray
-from PIL import ImageDraw
+from PIL import Image, ImageDraw
 
 from facejob.jobs.common.images import read_rgb
-from facejob.jobs.common.plots import figure
+from facejob.jobs.common.outputs.plots import figure
 from facejob.jobs.facescrub.data import SIDE, Face
 from facejob.jobs.facescrub.parts import EARLY_STEPS, LEGIBLE_STEPS, GenderResult, PairResult, RecognitionResult
 from facejob.jobs.facescrub.regression import Matrix
@@ -84,9 +84,13 @@ def _as_image(weights: Matrix) -> Matrix:
 
 
 def _photo_with_box(face: Face) -> NDArray[np.uint8]:
-    photo = read_rgb(face.source.path)
-    if face.source.box:
-        ImageDraw.Draw(photo).rectangle(face.source.box, outline="lime", width=max(photo.size) // 100 + 1)
+    def outline(stored: Image.Image) -> Image.Image:
+        photo = stored.convert("RGB")
+        ImageDraw.Draw(photo).rectangle(box, outline="lime", width=max(photo.size) // 100 + 1)
+        return photo
+
+    box = face.source.box or ()
+    photo = read_rgb(face.source.path, outline if box else None)
     photo.thumbnail((200, 200))
     return np.asarray(photo)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import get_args
 
@@ -11,16 +12,18 @@ from numpy.typing import NDArray
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from facejob.jobs.common.augment import IMAGENET_MEAN, IMAGENET_STD, normalize, to_float
-from facejob.jobs.common.checkpoint import read_weights, save_weights
 from facejob.jobs.common.device import Compute
-from facejob.jobs.common.iresnet import IResNet, load_strictly, read_state_dict
+from facejob.jobs.common.networks.iresnet import IResNet, load_strictly, read_state_dict, recorded_seen
+from facejob.jobs.common.seen import Seen
+from facejob.jobs.common.training.checkpoint import read_weights, save_weights
+from facejob.jobs.common.training.feeding import prefetched
+from facejob.jobs.common.vision.listing import weights_file
+from facejob.jobs.common.vision.preparation import HALF, Preparation
 from facejob.jobs.definition import JobError
-from facejob.jobs.icartoon.dinov2 import SIZES, DinoV2
+from facejob.jobs.icartoon.dinov2 import DinoV2
 from facejob.jobs.icartoon.onnx_import import read_onnx
-from facejob.jobs.icartoon.params import DEFAULT_MODEL, DEFAULT_PADDING, Model, Params, is_dinov2
-
-_HALF = (0.5, 0.5, 0.5)
+from facejob.jobs.icartoon.params import DEFAULT_MODEL, DEFAULT_PADDING, EVALUATION_SIDE, Model, Params, is_dinov2
+from facejob.jobs.icartoon.sizes import SIZES, Cost
 
 
 @dataclass(frozen=True)
@@ -43,16 +46,24 @@ class Setup:
         padding = float(recorded.get("padding", DEFAULT_PADDING)) if params.padding is None else params.padding
         if padding != float(recorded.get("padding", padding)):
             print(f"Warning: the weights were trained with padding {recorded['padding']}, and this run uses {padding}.")
-        size = params.image_size or int(recorded.get("image_size", 224))
-        return cls(model, padding, size if is_dinov2(model) else 32 if model == "tiny" else 112)
+        return cls(model, padding, params.side_for(model, int(recorded.get("image_size", 224))))
+
+    @property
+    def preparation(self) -> Preparation:
+        size = EVALUATION_SIDE, EVALUATION_SIDE
+        if is_dinov2(self.model):
+            return Preparation(size, side=self.image_size)
+        return Preparation(size, HALF, HALF, side=self.image_size)
 
 
 class Backbone:
     def __init__(self, setup: Setup, compute: Compute) -> None:
         self.setup, self.compute = setup, compute
+        self.seen, self.step = Seen(), 0
         self.network: DinoV2 | IResNet
         if is_dinov2(setup.model):
-            self.network = DinoV2(SIZES[setup.model], setup.image_size)
+            with compute.device:  # Its weights are about to be replaced, and a CPU draws them slowly.
+                self.network = DinoV2(SIZES[setup.model], setup.image_size)
         elif setup.model == "tiny":
             self.network = IResNet((1, 1), width=8, embedding_size=32, image_size=setup.image_size)
         else:
@@ -62,45 +73,53 @@ class Backbone:
     def load_pretrained(self, inputs: Mapping[str, Path]) -> None:
         network, model = self.network, self.setup.model
         if isinstance(network, DinoV2):
-            path = inputs.get("dinov2") or _download(SIZES[model].repository)
+            path = weights_file(inputs["dinov2"]) if "dinov2" in inputs else _download(SIZES[model].repository)
             load_strictly(network, network.adapt(read_state_dict(path)), path.name)
+            self.seen = recorded_seen(path)
         elif model != "tiny":
             if not (given := inputs.get(model)):
                 raise JobError(f"{model} needs its pretrained weights. Give --input {model}=FILE.")
             state = read_onnx(given, network) if model == "buffalo_l" else read_state_dict(given)
             load_strictly(network, state, given.name)
+            self.seen = recorded_seen(given)
 
     def load(self, path: Path) -> None:
-        state = read_weights(path)[0]
+        state, metadata = read_weights(path)
+        self.seen = Seen.recorded_in(metadata)
+        self.step = int(metadata.get("step", -1))
         load_strictly(self.network, self.network.adapt(state) if isinstance(self.network, DinoV2) else state, path.name)
 
-    def save(self, path: Path, variant: str) -> None:
+    def save(self, path: Path, variant: str, step: int) -> None:
         about = {name: str(value) for name, value in vars(self.setup).items()}
-        save_weights(path, self.network.state_dict(), {**about, "variant": variant})
+        about |= {"variant": variant, "step": str(step), **self.seen.metadata}
+        save_weights(path, self.network.state_dict(), about)
 
     def __call__(self, images: Tensor) -> Tensor:
-        """From images in 0..1 at the model's size to unit vectors."""
-        scale = (IMAGENET_MEAN, IMAGENET_STD) if isinstance(self.network, DinoV2) else (_HALF, _HALF)
+        """From prepared images to unit vectors."""
         with self.compute.autocast():
-            embeddings = self.network(normalize(images, *scale))
+            embeddings = self.network(images)
         return F.normalize(embeddings.float())
 
     @torch.inference_mode()
     def embed(self, pixels: NDArray[np.uint8]) -> Tensor:
         self.network.eval()
-        batches, batch_size = [], self.fastest_piece or 64
-        for start in range(0, len(pixels), batch_size):
-            images = to_float(torch.from_numpy(pixels[start : start + batch_size]).to(self.compute.device))
-            batches.append(self(F.interpolate(images, self.setup.image_size, mode="bilinear")))
-        embeddings = torch.cat(batches) if batches else torch.empty(0, 1)
+        size, prepare = min(self.largest_piece or 256, 256 if self.compute.is_gpu else 64), self.setup.preparation
+        read = prefetched(range(0, len(pixels), size), lambda at: [pixels[at : at + size]], self.compute.device)
+        batches = [self(prepare(batch)) for [batch] in read]
+        embeddings = torch.cat(batches) if batches else torch.empty(0, self.network.embedding_size)
         if not embeddings.isfinite().all():
             raise JobError("the embeddings are not finite. Check the weights, or lower -p lr.")
         return embeddings
 
-    @property
-    def fastest_piece(self) -> int | None:
-        """A CPU is faster on parts of a batch. That changes no gradient in a network without batch norms."""
-        return 16 if self.compute.device.type == "cpu" and isinstance(self.network, DinoV2) else None
+    @cached_property
+    def largest_piece(self) -> int | None:
+        """Of a batch, in images: what suits a CPU's cache or fits the GPU. Batch norms need the whole batch."""
+        cost = Cost.of(self.setup.model, self.setup.image_size, self.compute.precision)
+        if not cost.is_divisible:
+            return None
+        if not self.compute.is_gpu:
+            return 16
+        return cost.images_that_fit(torch.cuda.get_device_properties(self.compute.device).total_memory)
 
     @property
     def trainable(self) -> list[nn.Parameter]:

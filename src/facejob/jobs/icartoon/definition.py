@@ -1,7 +1,9 @@
 """The job as the runner sees it."""
 
-from facejob.jobs.definition import BuiltinJob, Inputs, JobError
-from facejob.jobs.icartoon.params import BEST_WEIGHTS, TRACK_VARIANTS, Params, folder_of, is_dinov2
+from facejob.jobs.definition import IMAGES, BuiltinJob, Inputs, JobError
+from facejob.jobs.icartoon import layouts
+from facejob.jobs.icartoon.needs import needs
+from facejob.jobs.icartoon.params import BEST_WEIGHTS, TRACK_VARIANTS, TRAINED_WEIGHTS, Params, folder_of, is_dinov2
 
 
 def check(params: Params, inputs: Inputs) -> None:
@@ -30,8 +32,19 @@ def check(params: Params, inputs: Inputs) -> None:
             raise JobError(f"the {name} input, {path.name}, is not a folder.")
 
 
+def read_lists(_: Params, inputs: Inputs) -> None:
+    """So that a fault in one doesn't show on a rented host."""
+    readers = {"data": layouts.read_identities, "film": layouts.read_film, "movies": layouts.read_allowed_movies}
+    for name, path in inputs.items():
+        if path and name in readers:
+            readers[name](path)
+        if path and name in ("data", "test"):
+            layouts.read_official_test(path)
+
+
 def outputs(params: Params) -> list[str]:
-    weights = [f"{folder_of(variant)}/{name}" for variant in params.trained for name in (BEST_WEIGHTS, "timing.json")]
+    names = [BEST_WEIGHTS, "timing.json", *["backbone_best.onnx"] * params.export_onnx]
+    weights = [f"{folder_of(variant)}/{name}" for variant in params.trained for name in names]
     return ["metrics.json", "results.md", "results.json", "table_*.tex", *weights]
 
 
@@ -39,16 +52,7 @@ JOB = BuiltinJob(
     name="icartoon",
     summary="Fine-tune a face embedding on cartoon characters and face tracks, and score Rank@1.",
     params=Params,
-    requirements=[
-        "huggingface-hub>=1.0",
-        "numpy>=1.26",
-        "onnx>=1.16",
-        "pillow>=10.1",
-        "pydantic>=2.10",
-        "pyyaml>=6",
-        "safetensors>=0.4",
-        "torch>=2.6",
-    ],
+    requirements=(*IMAGES, "huggingface-hub>=1.0", "onnx>=1.16", "pyyaml>=6", "safetensors>=0.4", "torch>=2.6"),
     outputs=outputs,
     inputs={
         "data": "iCartoonFace as it unpacks, or <identity>/<image> folders.",
@@ -58,7 +62,7 @@ JOB = BuiltinJob(
         "film": "The film test set: images/ and annotations.json.",
         "buffalo_l": "w600k_r50.onnx",
         "iresnet50": "An iResNet50 state dict.",
-        "dinov2": "DINOv2's weights. Default: timm's copy on the Hugging Face Hub.",
+        "dinov2": "DINOv2's weights from Meta, timm or transformers, or their folder. Default: timm's, from the Hub.",
         "init": "An earlier run of this job, or one of its weights files.",
         "results*": "Earlier runs or sweeps, whose rows join the tables.",
     },
@@ -77,7 +81,15 @@ JOB = BuiltinJob(
     },
     is_sample=lambda params: params.is_sample,
     check=check,
-    published=["README.md", "metrics.json", "results.md", f"*/{BEST_WEIGHTS}"],
-    expected_gpu_minutes=240,
-    timeout="11h",
+    probe=read_lists,
+    published=[
+        "README.md",
+        "metrics.json",
+        "results.md",
+        f"*/{BEST_WEIGHTS}",
+        f"*/{TRAINED_WEIGHTS}",
+        "*/*.onnx",
+        "*/*.onnx.data",
+    ],
+    needs=needs,
 )

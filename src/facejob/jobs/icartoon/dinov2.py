@@ -1,36 +1,32 @@
 """DINOv2's vision transformer, with its checkpoints' key names, computing the class token only."""
 
 import math
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from facejob.jobs.icartoon.params import PATCH
+from facejob.jobs.icartoon.sizes import Size
 
 _HEAD_WIDTH = 64
-
-
-@dataclass(frozen=True)
-class Size:
-    hub_name: str
-    width: int
-    depth: int
-    hidden: int
-    gated: bool = False
-
-    @property
-    def repository(self) -> str:
-        return f"timm/vit_{self.hub_name}_patch14_dinov2.lvd142m"
-
-
-SIZES = {
-    "vits14": Size("small", 384, 12, 1536),
-    "vitb14": Size("base", 768, 12, 3072),
-    "vitl14": Size("large", 1024, 24, 4096),
-    "vitg14": Size("giant", 1536, 40, 4096, gated=True),
+_OUR_NAMES = {
+    # Meta's
+    r"mlp\.w12\.": "mlp.fc1.",
+    r"mlp\.w3\.": "mlp.fc2.",
+    # Those of transformers
+    r"^(dinov2\.)?(embeddings\.)?": "",
+    r"^position_embeddings": "pos_embed",
+    r"^patch_embeddings\.projection": "patch_embed.proj",
+    r"^layernorm": "norm",
+    r"^encoder\.layer": "blocks",
+    r"attention\.attention": "attn",
+    r"attention\.output\.dense": "attn.proj",
+    r"layer_scale(\d)\.lambda1": r"ls\1.gamma",
+    r"weights_in": "fc1",
+    r"weights_out": "fc2",
 }
 
 
@@ -90,12 +86,17 @@ class DinoV2(nn.Module):
         return embeddings
 
     def adapt(self, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        """Fit a state dict of Meta's or timm's to this model's names and image size."""
-        adapted = {
-            key.replace("mlp.w12.", "mlp.fc1.").replace("mlp.w3.", "mlp.fc2."): value
-            for key, value in state.items()
-            if key != "mask_token"
-        }
+        """Fit a state dict of Meta's, timm's or transformers' to this model's names and image size."""
+        adapted = {}
+        for key, value in state.items():
+            for theirs, ours in _OUR_NAMES.items():
+                key = re.sub(theirs, ours, key)
+            adapted[key] = value
+        adapted.pop("mask_token", None)
+        for key in [key for key in adapted if ".query." in key]:
+            parts = [key.replace("query", part) for part in ("query", "key", "value")]
+            if adapted.keys() >= set(parts):
+                adapted[key.replace("query", "qkv")] = torch.cat([adapted.pop(part) for part in parts])
         if "pos_embed" in adapted:
             adapted["pos_embed"] = _resize_positions(adapted["pos_embed"], self.grid)
         return adapted

@@ -3,26 +3,24 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from facejob.jobs.common.cache import decode_images
 from facejob.jobs.common.contract import scratch
+from facejob.jobs.common.training.team import ALONE, Team
+from facejob.jobs.common.vision.cache import decode_images
+from facejob.jobs.icartoon.layouts import Box, Face
+from facejob.jobs.icartoon.params import EVALUATION_SIDE
 
-EVALUATION_SIDE = 256
-Box = tuple[float, float, float, float]
 
-
-class Face(NamedTuple):
-    path: Path
-    identity: str | None
-    """None for a distractor."""
-    box: Box | None = None
-    group: str = ""
-    """The movie or scene within which it is compared."""
+def files_by_identity(faces: Sequence[Face]) -> dict[str, list[Path]]:
+    files: dict[str, list[Path]] = {}
+    for face in faces:
+        if face.identity is not None:
+            files.setdefault(face.identity, []).append(face.path)
+    return files
 
 
 def padded(box: Box, padding: float, size: tuple[int, int]) -> tuple[int, int, int, int]:
@@ -47,16 +45,25 @@ class Decoder:
         self.padding = padding
         self.unreadable: dict[str, str] = {}
 
-    def decode(self, name: str, faces: Sequence[Face], side: int = EVALUATION_SIDE) -> Cached:
+    def decode(self, name: str, faces: Sequence[Face], side: int = EVALUATION_SIDE, team: Team = ALONE) -> Cached:
+        """A node's processes share one cache."""
+        file = scratch() / "faces" / f"{name}-{team.node}"
+        kept, aspects = team.once_a_node(lambda: self._decode(name, faces, side, file))
+        shape = len(kept), side, side, 3
+        pixels = np.memmap(file, np.uint8, "r", shape=shape) if kept else np.empty(shape, np.uint8)
+        return Cached([faces[index] for index in kept], pixels, aspects[kept])
+
+    def _decode(self, name: str, faces: Sequence[Face], side: int, file: Path) -> tuple[list[int], NDArray[np.float32]]:
         aspects = np.ones(len(faces), np.float32)
 
-        def crop(index: int, image: Image.Image) -> Image.Image:
-            if box := faces[index].box:
-                image = image.crop(padded(box, self.padding, image.size))
+        def cut(index: int, image: Image.Image) -> Image.Image:
+            return image.crop(padded(box, self.padding, image.size)) if (box := faces[index].box) else image
+
+        def measure(index: int, image: Image.Image) -> Image.Image:
             aspects[index] = image.width / max(image.height, 1)
             return image
 
         print(f"Decoding {len(faces):,} {name} images.", flush=True)
-        decoded = decode_images([face.path for face in faces], (side, side), crop, file=scratch() / "faces" / name)
+        decoded = decode_images([face.path for face in faces], (side, side), measure, cut=cut, file=file)
         self.unreadable |= {"/".join(faces[i].path.parts[-3:]): why for i, why in decoded.unreadable.items()}
-        return Cached([faces[index] for index in decoded.kept], decoded.pixels, aspects[decoded.kept])
+        return decoded.kept, aspects

@@ -2,16 +2,30 @@
 
 import json
 import math
+import re
+import sys
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from facejob.jobs.common.listing import list_folders, list_identities, list_images
-from facejob.jobs.common.tables import read_text
+from facejob.jobs.common.tables import SEPARATOR, listed_lines, read_text, slug
+from facejob.jobs.common.vision.listing import IMAGE_SUFFIXES, list_folders, list_identities, list_images
 from facejob.jobs.definition import JobError
-from facejob.jobs.icartoon.faces import Box, Face
 
 _TRAIN, _TEST = "icartoonface_rectrain", "icartoonface_rectest"
+_LINE = re.compile(rf"(.*?(?:{'|'.join(map(re.escape, IMAGE_SUFFIXES))}))(?:{SEPARATOR}(.*))?", re.IGNORECASE)
+
+Box = tuple[float, float, float, float]
+
+
+class Face(NamedTuple):
+    path: Path
+    identity: str | None
+    """None for a distractor."""
+    box: Box | None = None
+    group: str = ""
+    """The movie or scene within which it is compared."""
 
 
 def _find(root: Path, name: str) -> Path | None:
@@ -21,33 +35,65 @@ def _find(root: Path, name: str) -> Path | None:
 
 
 def _lines(path: Path) -> Iterator[tuple[str, list[str]]]:
-    """Each line's place and fields. A last line that was cut off is dropped."""
-    *lines, last = read_text(path).split("\n")
-    whole = {len(line.split()) for line in lines[-1:]}
-    is_cut = bool(last.strip() and lines and len(last.split()) < max(whole) and not last.lower().endswith(".jpg"))
-    if is_cut:
-        print(f"The last line of {path.name} is cut off, and was left out.")
-    for number, line in enumerate(lines if is_cut else [*lines, last], 1):
-        if line.strip() and not line.lstrip().startswith("#"):
-            yield f"{path.name}, line {number}", line.replace("\\", "/").split()
+    """Each line's place and fields, of which the first is an image. A last line that was cut off is dropped."""
+    lines, before = list(listed_lines(path)), 0
+    may_be_cut = not read_text(path).endswith("\n")
+    for number, (where, line) in enumerate(lines, 1):
+        found = _LINE.fullmatch(line.replace("\\", "/"))
+        fields = [found[1], *filter(None, re.split(SEPARATOR, found[2] or ""))] if found else []
+        if may_be_cut and number == len(lines) and len(fields) < before and not _is_pair(fields):
+            print(f"The last line of {path.name} is cut off, and was left out.", file=sys.stderr)
+        elif fields:
+            before = len(fields)
+            yield where, fields
+        elif before:  # Before the first image, it is a title or the names of columns.
+            raise JobError(f"{where}: {line[:60]!r} doesn't begin with an image's file name.")
+
+
+def _is_pair(fields: list[str]) -> bool:
+    """The official scorer's lines, which we don't use."""
+    return len(fields) == 2 and bool(_LINE.fullmatch(fields[1]))
 
 
 def _box(fields: list[str], where: str) -> Box:
     try:
-        x1, y1, x2, y2 = map(int, fields)
-    except ValueError:
+        x1, y1, x2, y2 = (round(float(field)) for field in fields)
+    except (ValueError, OverflowError):
         raise JobError(f"{where}: {' '.join(fields)[:60]!r} is not a box. Write IMAGE x1 y1 x2 y2.") from None
     return x1, y1, x2, y2
 
 
+def _image_key(name: str) -> str:
+    return unicodedata.normalize("NFC", "/".join(name.lower().split("/")[-2:]))
+
+
 def read_identities(root: Path) -> dict[str, list[Face]]:
-    folder = _find(root, _TRAIN) or root
+    identities = list_identities(_find(root, _TRAIN) or root)
     listed = _find(root, f"{_TRAIN}_det.txt")
-    boxes = {fields[0].lower(): _box(fields[1:], where) for where, fields in _lines(listed)} if listed else {}
-    return {
-        name: [Face(path, name, boxes.get(f"{name}/{path.name}".lower())) for path in paths]
-        for name, paths in list_identities(folder).items()
+    boxes = {_image_key(fields[0]): _box(fields[1:], where) for where, fields in _lines(listed)} if listed else {}
+    faces = {
+        name: [Face(path, name, boxes.get(_image_key(f"{name}/{path.name}"))) for path in paths]
+        for name, paths in identities.items()
     }
+    if listed:
+        _check_boxed([face for own in faces.values() for face in own], listed.name)
+    elif _find(root, _TRAIN):
+        raise JobError(
+            f"{_TRAIN} comes without {_TRAIN}_det.txt. Put that file beside it, or rename the folder if its "
+            "images are cropped already."
+        )
+    return faces
+
+
+def _check_boxed(faces: list[Face], listed: str) -> None:
+    """The study uses an image whole if it has no box. Many such images mean that the list is damaged."""
+    if whole := [face for face in faces if not face.box]:
+        said = (
+            f"{listed} has no box for {len(whole):,} of {len(faces):,} images, such as {_image_key(str(whole[0].path))}"
+        )
+        if len(whole) > len(faces) / 4:
+            raise JobError(f"{said}. It may be empty or cut off: fetch it again.")
+        print(f"{said}. They are used whole.", file=sys.stderr)
 
 
 def read_official_test(root: Path) -> list[Face] | None:
@@ -59,12 +105,13 @@ def read_official_test(root: Path) -> list[Face] | None:
     actual = {path.name.lower(): path for path in list_images(folder)}
     faces = {}
     for where, fields in _lines(listed):
-        if len(fields) == 2:  # A pair for the official scorer.
+        if _is_pair(fields):
             continue
         if len(fields) != 6:
             raise JobError(f"{where} has {len(fields)} fields. Write IMAGE x1 y1 x2 y2 IDENTITY.")
         path = actual.get(fields[0].lower(), folder / fields[0])
-        faces[path] = Face(path, None if fields[5] == "-1" else fields[5], _box(fields[1:5], where))
+        identity = _number_or_text(fields[5])
+        faces[path] = Face(path, None if identity == "-1" else identity, _box(fields[1:5], where))
     if not any(face.identity is None for face in faces.values()):
         raise JobError(f"{listed.name} lists no distractor (identity -1).")
     return list(faces.values())
@@ -95,7 +142,7 @@ def _film_face(root: Path, movie: str, frame: str, face: dict[str, Any]) -> Face
     if not math.isfinite(x + y + width + height):
         raise ValueError(f"the box in {frame} is not finite")
     cluster = face.get("cluster_id")
-    identity = None if cluster in (None, "") else str(cluster)
+    identity = None if cluster in (None, "") else _number_or_text(str(cluster))
     return Face(root / "images" / movie / frame, identity, (x, y, x + width, y + height), movie)
 
 
@@ -115,5 +162,18 @@ def read_tracks(root: Path) -> list[Face]:
 
 
 def read_allowed_movies(path: Path) -> set[str]:
-    ids = {line.partition("\t")[0].strip().strip('"') for line in read_text(path).split("\n")}
-    return {name for name in ids if name and name.lower() != "id"}
+    """The first column. Compare it with `movie_key`."""
+    ids = {movie_key(re.split(r"[\t,;|]", line)[0]) for _, line in listed_lines(path)} - {"id"}
+    if not ids:
+        raise JobError(f"{path.name} lists no movie. Put their ids in its first column.")
+    return ids
+
+
+def movie_key(name: str) -> str:
+    return slug(_number_or_text(name))
+
+
+def _number_or_text(text: str) -> str:
+    """A spreadsheet drops leading zeros, and may add decimals."""
+    number = re.fullmatch(r"(-?)0*(\d+)(?:\.0+)?", text.strip())
+    return number[1] + number[2] if number else text.strip()

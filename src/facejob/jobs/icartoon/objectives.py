@@ -7,9 +7,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from facejob.jobs.common.arcface import ArcFace
+from facejob.jobs.common.networks.arcface import ArcFace
 from facejob.jobs.definition import JobError
-from facejob.jobs.icartoon.faces import Face
+from facejob.jobs.icartoon.layouts import Face
 from facejob.jobs.icartoon.splits import by_scene
 
 Rows = NDArray[np.int64]

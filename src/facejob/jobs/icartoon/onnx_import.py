@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 from torch import Tensor, nn
 
-from facejob.jobs.common.iresnet import IResNet
+from facejob.jobs.common.networks.iresnet import IResNet
 from facejob.jobs.definition import JobError
 
 _NORM_KEYS = ("weight", "bias", "running_mean", "running_var")

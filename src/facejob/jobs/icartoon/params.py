@@ -4,7 +4,7 @@ from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from facejob.jobs.definition import JobParams
+from facejob.jobs.definition import EXPORT_ONNX, PRECISION, JobParams, Precision
 
 Model = Literal["vits14", "vitb14", "vitl14", "vitg14", "buffalo_l", "iresnet50", "tiny"]
 Variant = Literal["baseline", "fine-tuned", "identity+tracks", "identity+tracks/train"]
@@ -14,11 +14,19 @@ TRACK_VARIANTS = VARIANTS[2:]
 DEFAULT_MODEL: Model = "vits14"
 DEFAULT_PADDING = 0.25
 PATCH = 14
+EVALUATION_SIDE = 256
 BEST_WEIGHTS = "backbone_best.safetensors"
+TRAINED_WEIGHTS = "backbone_trained.safetensors"
+"""The best trained step, while the starting weights are better on dev."""
 
 
 def is_dinov2(model: Model) -> bool:
     return model.startswith("vit")
+
+
+def training_side(image_size: int) -> int:
+    """Of the cache. The smallest random crop, of 77% of a side, then still has about the model's resolution."""
+    return min(EVALUATION_SIDE, round(1.3 * image_size))
 
 
 def folder_of(variant: Variant) -> str:
@@ -52,14 +60,23 @@ class Params(JobParams):
     micro_batch: int | None = Field(
         None,
         ge=2,
-        description="Accumulate a step in parts of about this size, to save memory. DINOv2 on a CPU uses 16.",
+        description="Accumulate a step in parts of about this size, to save memory. DINOv2 takes what fits the GPU.",
     )
     lr: float = Field(1e-5, gt=0, description="The backbone's peak learning rate.")
     head_lr: float = Field(1e-3, gt=0, description="The ArcFace head's peak learning rate.")
     weight_decay: float = Field(5e-4, ge=0, description="AdamW's weight decay.")
     warmup_steps: int = Field(500, ge=0, description="Linear warm-up, cut to a quarter of a short run.")
-    eval_every: int = Field(300, ge=1, description="Steps between dev passes. One also follows the last step.")
-    patience: int = Field(20, ge=1, description="Stop after this many dev passes without a gain.")
+    eval_every: int | None = Field(
+        None,
+        ge=1,
+        description="Steps between dev passes; one also follows the last step. Default: 300 or a tenth of the run, "
+        "but so many that dev passes are at most a tenth of the arithmetic.",
+    )
+    patience: int | None = Field(
+        None,
+        ge=1,
+        description="Stop after this many dev passes without a gain. Default: those of 6,000 steps, from 5 to 20.",
+    )
     save_every: int = Field(5, ge=0, description="Also keep the weights every so many epochs; 0 for never.")
     checkpoint_minutes: float = Field(10, ge=0, description="Time between checkpoints for --resume.")
     dev_fraction: float = Field(0.1, gt=0, lt=1, description="The share of identities, or scenes, for dev.")
@@ -70,9 +87,11 @@ class Params(JobParams):
         None, ge=2, description="Triplets in an epoch: 100,000 for DINOv2 and 10,000 for the others."
     )
     triplet_margin: float = Field(0.3, gt=0, le=2, description="The triplet loss's margin, in cosine.")
-    precision: Literal["auto", "fp32", "bf16"] = Field(
-        "auto", description="`auto` is bf16 where the hardware has it, else fp32."
+    precision: Precision = Field("auto", description=PRECISION)
+    processes: int | None = Field(
+        None, ge=1, le=64, description="Training processes on each node, which share each batch. Default: one a GPU."
     )
+    export_onnx: bool = Field(False, description=EXPORT_ONNX)
     synthetic: bool = Field(False, description="Draw shapes for the inputs not given. Figures are not results.")
 
     @field_validator("variants", mode="before")
@@ -93,6 +112,12 @@ class Params(JobParams):
         if self.triplets is not None and self.triplets < self.batch_size:
             raise ValueError(f"triplets must be at least batch_size ({self.batch_size})")
         return self
+
+    def side_for(self, model: Model, recorded: int = 224) -> int:
+        return (self.image_size or recorded) if is_dinov2(model) else 32 if model == "tiny" else 112
+
+    def triplets_for(self, model: Model) -> int:
+        return self.triplets or (100_000 if is_dinov2(model) else 10_000)
 
     @property
     def trained(self) -> tuple[Variant, ...]:

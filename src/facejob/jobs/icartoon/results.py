@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ValidationError
 
@@ -30,6 +30,18 @@ class Row(BaseModel, frozen=True):
     images_per_second: float
     timestamp: str
     sample: bool
+    seed: int | None = None
+    data: str = ""
+    """A hash of the test set's list of faces."""
+    settings: dict[str, Any] = {}
+    """What else shaped it, where that is not the default."""
+    is_unchanged: bool = False
+    """Its training kept the starting weights."""
+
+    @property
+    def scoring(self) -> tuple[object, ...]:
+        """All that a baseline depends on."""
+        return self.model, self.sample, self.padding, self.data, self.settings.get("image_size")
 
     @property
     def percent(self) -> str:
@@ -47,18 +59,31 @@ def read_rows(folders: Iterable[Path]) -> list[Row]:
     return rows
 
 
+def distinct(rows: Iterable[Row]) -> list[Row]:
+    return list({row.model_dump_json(): row for row in rows}.values())
+
+
+def _differences(row: Row, rows: Sequence[Row]) -> str:
+    """The row's settings that not all rows share."""
+    alike = rows if row.variant == "baseline" else [other for other in rows if other.variant != "baseline"]
+    settings = row.settings.items()
+    return "".join(f", {name}={value}" for name, value in settings if any(o.settings.get(name) != value for o in alike))
+
+
 def write_tables(every: Iterable[Row]) -> None:
-    rows = sorted(dict.fromkeys(every), key=lambda row: row.timestamp)
+    rows = sorted(distinct(every), key=lambda row: row.timestamp)
     if not rows:
         raise JobError(f"the inputs hold no {RESULTS}. Give runs or sweeps of this job.")
     write_json(RESULTS, {"format": 1, "rows": [row.model_dump() for row in rows]})
-    lines = ["| Model | Dataset | Rank@1 | 95% CI | Correct/Total | im/s | Timestamp |", "|---" * 7 + "|"]
+    lines = ["| Model | Dataset | Rank@1 | 95% CI | Correct/Total | im/s | Timestamp | Seed | Data |", "|---" * 9 + "|"]
     for row in rows:
         interval = "[{:.2%}, {:.2%}]".format(*row.interval) if row.interval else "--"
+        notes = as_text(_differences(row, rows)) + ", starting weights kept" * row.is_unchanged
         lines.append(
-            f"| {row.model} ({row.variant}, crop {row.padding:.0%}) | {row.dataset}{' (sample run)' * row.sample} "
+            f"| {row.model} ({row.variant}, crop {row.padding:.0%}{notes}) "
+            f"| {row.dataset}{' (sample run)' * row.sample} "
             f"| {row.percent}% | {interval} | {row.correct}/{row.total} | {row.images_per_second:.0f} "
-            f"| {as_text(row.timestamp)} |"
+            f"| {as_text(row.timestamp)} | {'--' if row.seed is None else row.seed} | {as_text(row.data or '--')} |"
         )
     write_text("results.md", "\n".join(lines) + "\n")
     for dataset in {row.dataset for row in rows}:
@@ -66,19 +91,27 @@ def write_tables(every: Iterable[Row]) -> None:
 
 
 def _latex(rows: Sequence[Row]) -> str:
-    """The latest row of each cell wins."""
-    table: dict[tuple[str, float], dict[str, Row]] = {}
-    for row in rows:
-        table.setdefault((row.model + " (sample)" * row.sample, row.padding), {})[row.variant] = row
-    lines = [
-        r"\begin{tabular}{llrrrrr}",
-        r"\hline",
-        " & ".join(["Model", "Crop", *_COLUMNS.values(), "im/s"]) + r" \\",
-        r"\hline",
-    ]
-    for (model, padding), cells in sorted(table.items()):
+    """A line for each experiment, with its latest row of each variant."""
+    baselines = {row.scoring: row for row in rows if row.variant == "baseline"}
+    scored = {row.scoring for row in rows if row.variant != "baseline"}
+    table: dict[tuple[str, ...], dict[str, Row]] = {}
+    for row in (row for row in rows if row.variant != "baseline" or row.scoring not in scored):
+        name = row.model + " (sample)" * row.sample + _differences(row, rows)
+        cells = table.setdefault(
+            (name, f"{row.padding:.0%}", "--" if row.seed is None else str(row.seed), row.data or "--"), {}
+        )
+        cells |= {"baseline": baselines[row.scoring]} if row.scoring in baselines else {}
+        cells[row.variant] = row
+    heading = ["Model", "Crop", *_COLUMNS.values(), "im/s", "Seed", "Data"]
+    lines = [r"\begin{tabular}{llrrrrrrl}", r"\hline", " & ".join(heading) + r" \\", r"\hline"]
+    for (name, crop, *origin), cells in sorted(table.items()):
         speed = max(cells.values(), key=lambda row: row.timestamp).images_per_second
-        scores = (cells[variant].percent if variant in cells else "--" for variant in _COLUMNS)
-        line = " & ".join([model, f"{padding:.0%}", *scores, f"{speed:.0f}"])
-        lines.append(re.sub(r"[_%]", r"\\\g<0>", line) + r" \\")
+        scores = (cells[v].percent + "*" * cells[v].is_unchanged if v in cells else "--" for v in _COLUMNS)
+        lines.append(" & ".join(map(_as_latex, [name, crop, *scores, f"{speed:.0f}", *origin])) + r" \\")
+    if any(row.is_unchanged for row in rows):
+        lines.append(r"\multicolumn{9}{l}{* The starting weights were kept.} \\")
     return "\n".join([*lines, r"\hline", r"\end{tabular}", ""])
+
+
+def _as_latex(text: str) -> str:
+    return re.sub(r"[_%]", r"\\\g<0>", re.sub(r"[^\w %().,=*+-]", " ", text))

@@ -1,6 +1,7 @@
 """Rank@1 with its interval, and the mean reciprocal rank."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,14 +9,14 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from facejob.jobs.common.intervals import bootstrap_interval
 from facejob.jobs.definition import JobError
-from facejob.jobs.icartoon.faces import Face
+from facejob.jobs.icartoon.layouts import Face
 from facejob.jobs.icartoon.splits import by_scene
 
 # Equal cosines can differ in their last bits, by where they fall in a matrix product.
 _TIE = 1e-12
 _ROWS_AT_ONCE = 256
-_RESAMPLES = 1000
 
 
 class Rank1(NamedTuple):
@@ -67,25 +68,23 @@ def rank1(embeddings: Tensor, faces: Sequence[Face], *, only_distractors: bool, 
     return Rank1(int(correct.sum()), int(total.sum()), bootstrap_interval(correct, total))
 
 
-def bootstrap_interval(correct: np.ndarray, total: np.ndarray) -> tuple[float, float] | None:
-    if len(correct) < 2:
-        return None
-    draws = np.random.default_rng(0).integers(len(correct), size=(_RESAMPLES, len(correct)))
-    low, high = np.percentile(correct[draws].sum(1) / total[draws].sum(1), [2.5, 97.5])
-    return float(low), float(high)
-
-
 def mean_reciprocal_rank(embeddings: Tensor, faces: Sequence[Face]) -> float:
-    """An identity's first two faces are probe and match in turn, against the other identities of its group."""
-    reciprocals = []
+    """Each ordered pair of an identity's faces is ranked against the other identities of its group.
+
+    Identities count equally, and ties lose, so a network that gives every face one embedding is not the best.
+    """
+    means = []
     for unit, labels in _groups(embeddings, faces):
-        sizes = torch.bincount(labels + 1)
-        first = sizes.cumsum(0)[:-1][sizes[1:] >= 2]
-        probes, matches = torch.cat([first, first + 1]), torch.cat([first + 1, first])
-        for probe, match in zip(probes.split(_ROWS_AT_ONCE), matches.split(_ROWS_AT_ONCE), strict=True):
-            cosines = unit[probe] @ unit.T
-            ahead = (cosines > cosines.gather(1, match[:, None]) + _TIE) & (labels[probe][:, None] != labels)
-            reciprocals.append(1 / (1 + ahead.sum(1).double()))
-    if not len(every := torch.cat(reciprocals) if reciprocals else torch.empty(0)):
+        ends = torch.bincount(labels + 1).cumsum(0).tolist()
+        for start, end in ((start, end) for start, end in pairwise(ends) if end - start >= 2):
+            total = unit.new_zeros(())
+            for first in range(start, end, _ROWS_AT_ONCE):
+                cosines = unit[first : min(first + _ROWS_AT_ONCE, end)] @ unit.T
+                rivals = torch.cat([cosines[:, :start], cosines[:, end:]], dim=1).sort().values
+                ahead = rivals.shape[1] - torch.searchsorted(rivals, cosines[:, start:end] - _TIE)
+                reciprocals = 1 / (1 + ahead.double())
+                total += reciprocals.sum() - reciprocals.diagonal(first - start).sum()
+            means.append(total / ((end - start) * (end - start - 1)))
+    if not means:
         raise JobError("the dev set gives no trials: no identity or track in it has 2 readable images.")
-    return float(every.mean())
+    return float(torch.stack(means).mean())

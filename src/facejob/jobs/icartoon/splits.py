@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from facejob.jobs.definition import JobError
-from facejob.jobs.icartoon.faces import Face
+from facejob.jobs.icartoon.layouts import Face
 
 _MOST_DEV_SCENES = 1000
 

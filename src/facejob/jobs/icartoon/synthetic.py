@@ -4,7 +4,7 @@ import json
 import shutil
 from pathlib import Path
 
-from facejob.jobs.common.drawn_faces import draw_person
+from facejob.jobs.common.vision.drawn_faces import draw_person
 
 
 def draw_inputs(root: Path) -> dict[str, Path]:

@@ -10,9 +10,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from facejob.jobs.common.cache import decode_images
 from facejob.jobs.common.contract import scratch
 from facejob.jobs.common.images import list_images
+from facejob.jobs.common.vision.cache import decode_images
 from facejob.jobs.iresnet_folds.metadata import Entry, Roster
 from facejob.jobs.iresnet_folds.splits import Person
 

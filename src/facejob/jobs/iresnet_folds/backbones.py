@@ -8,12 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
-from facejob.jobs.common.augment import IMAGENET_MEAN, IMAGENET_STD, normalize, to_float
-from facejob.jobs.common.iresnet import IResNet, load_strictly, read_state_dict
+from facejob.jobs.common.networks.iresnet import IResNet, load_strictly, read_state_dict
+from facejob.jobs.common.networks.resnet import ResNet18
+from facejob.jobs.common.training.feeding import prefetched
+from facejob.jobs.common.vision.preparation import HALF, Preparation
 from facejob.jobs.definition import JobError
+from facejob.jobs.iresnet_folds.audit import SIDE
 from facejob.jobs.iresnet_folds.pairs import Ints
 
-_HALF = (0.5, 0.5, 0.5)
 _EMBEDDING_BATCH = 64
 
 
@@ -23,18 +25,17 @@ class Backbone:
     """Always in eval mode: BN statistics stay frozen, while their affine terms still get gradients."""
     device: torch.device
     width: int
-    mean: tuple[float, ...] = _HALF
-    std: tuple[float, ...] = _HALF
+    preparation: Preparation
 
     def __call__(self, pixels: Tensor) -> Tensor:
-        embeddings: Tensor = self.network(normalize(to_float(pixels.to(self.device)), self.mean, self.std))
+        embeddings: Tensor = self.network(self.preparation(pixels))
         return embeddings
 
     @torch.inference_mode()
     def embed(self, faces: NDArray[np.uint8], images: Ints) -> NDArray[np.float32]:
         starts = range(0, len(images), _EMBEDDING_BATCH)
-        batches = [self(torch.from_numpy(faces[images[at : at + _EMBEDDING_BATCH]])) for at in starts]
-        embeddings = torch.cat(batches).cpu()
+        batches = prefetched(starts, lambda at: [faces[images[at : at + _EMBEDDING_BATCH]]], self.device)
+        embeddings = torch.cat([self(pixels) for [pixels] in batches]).cpu()
         lengths = embeddings.norm(dim=1)
         if bad := int((~lengths.isfinite() | (lengths == 0)).sum()):
             raise JobError(
@@ -43,22 +44,26 @@ class Backbone:
         return embeddings.numpy()
 
 
+def preparation_for(name: str) -> Preparation:
+    return Preparation((SIDE, SIDE)) if name == "resnet18" else Preparation((SIDE, SIDE), HALF, HALF)
+
+
+def build_network(name: str) -> nn.Module:
+    if name == "resnet18":
+        return ResNet18()
+    return IResNet() if name == "iresnet50" else IResNet((1, 1, 1), width=8, embedding_size=64)
+
+
 def load_backbone(name: str, weights: Path | None, device: torch.device) -> Backbone:
     """Only `tiny` comes without weights."""
     torch.manual_seed(0)  # Every cell of a tiny study starts from the same random network.
-    if name == "resnet18":
-        from torchvision.models import resnet18  # Slow to import, and needed only here.
-
-        network = resnet18()
-        network.fc = nn.Identity()
-        backbone = Backbone(network, device, 512, IMAGENET_MEAN, IMAGENET_STD)
-    else:
-        network = IResNet() if name == "iresnet50" else IResNet((1, 1, 1), width=8, embedding_size=64)
-        backbone = Backbone(network, device, network.embedding_size)
+    network = build_network(name)
     if weights:
         state = read_state_dict(weights)
         if name == "resnet18":
             state = {key: value for key, value in state.items() if not key.startswith("fc.")}
         load_strictly(network, state, weights.name)
-    network.to(device, memory_format=torch.channels_last).eval()
-    return backbone
+    network.to(device, memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    return Backbone(
+        network, device, network.embedding_size if isinstance(network, IResNet) else 512, preparation_for(name)
+    )

@@ -1,8 +1,13 @@
 """The job as the runner sees it."""
 
-from facejob.jobs.definition import BuiltinJob
+from facejob.jobs.common.vision.listing import count_images
+from facejob.jobs.definition import IMAGES, BuiltinJob, Inputs, Needs
 from facejob.jobs.iresnet_folds.checks import check
 from facejob.jobs.iresnet_folds.params import BASELINE, Params
+
+_STUDYS_IMAGES = 25_491
+_TRAINED_A_SECOND = {"fp32": 250, "tf32": 700, "bf16": 1000, "fp16": 1000}
+_EMBEDDED_A_SECOND = 900
 
 
 def outputs(params: Params) -> list[str]:
@@ -14,25 +19,34 @@ def outputs(params: Params) -> list[str]:
         if not params.stop_after:
             required += [f"cells/*/scores_{role}.csv" for role in params.scored_roles]
             if params.condition != BASELINE and len(params.conditions) > 1:
-                required += ["models/*/backbone.safetensors"]
+                required += ["models/*/backbone.safetensors", *["models/*/backbone.onnx"] * params.export_onnx]
     if params.stage in ("all", "summarize"):
         required += ["*_exports/summary.json"]
     return required
+
+
+def needs(params: Params, inputs: Inputs) -> Needs:
+    images = count_images(inputs.get("data"), 324 if params.synthetic else _STUDYS_IMAGES)
+    preparing = params.stage in ("all", "prepare")
+    cells = params.cells() if params.stage == "all" else [params.chosen_cell()] if params.stage == "fit" else []
+    fits = sum(cell.seed is not None for cell in cells)
+    size = {"iresnet50": 1, "resnet18": 0.25, "tiny": 0.01}[params.backbone]
+    trained = fits * min(params.updates, params.stop_after or params.updates) * params.batch_size
+    return Needs(
+        gpu_seconds=size * (trained / _TRAINED_A_SECOND[params.precision] + len(cells) * images / _EMBEDDED_A_SECOND),
+        images=images * preparing,
+        other_seconds=10 * len(cells) + 60 * (params.stage in ("all", "summarize")),
+        disk_bytes=images * 2 * 3 * 112**2 + size * 175e6 * (6 + fits * (1 + params.export_onnx)) + len(cells) * 60e6,
+        gpu_bytes=2e9 + size * 130e6 * min(params.microbatch, params.batch_size),
+        most_gpus=1 if cells else 0,
+    )
 
 
 JOB = BuiltinJob(
     name="iresnet_folds",
     summary="Adapt iResNet50 on several gender mixes and compare verification errors over person-level folds.",
     params=Params,
-    requirements=[
-        "matplotlib>=3.8",
-        "numpy>=1.26",
-        "pillow>=10.1",
-        "pydantic>=2.10",
-        "safetensors>=0.4",
-        "torch>=2.6",
-        "torchvision>=0.21",
-    ],
+    requirements=(*IMAGES, "matplotlib>=3.8", "pyyaml>=6", "safetensors>=0.4", "torch>=2.6"),
     outputs=outputs,
     inputs={
         "data": "Prepared face crops, a folder per person.",
@@ -71,7 +85,6 @@ JOB = BuiltinJob(
     },
     is_sample=lambda params: params.synthetic,
     check=check,
-    published=["metrics.json", "*_exports/*", "models/*/backbone.safetensors"],
-    expected_gpu_minutes=150,
-    timeout="6h",
+    published=["README.md", "metrics.json", "*_exports/*", "models/*/backbone.safetensors", "models/*/*.onnx"],
+    needs=needs,
 )

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from matplotlib.axes import Axes
 
-from facejob.jobs.common.plots import figure
+from facejob.jobs.common.outputs.plots import figure
 from facejob.jobs.iresnet_folds.analysis import Row
 from facejob.jobs.iresnet_folds.params import BASELINE, Params
 

@@ -6,15 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from facejob.jobs.common.checkpoint import CHECKPOINT_FILE, save_weights
+from facejob.jobs.common.card import write_card
 from facejob.jobs.common.device import pick_compute
-from facejob.jobs.common.series import Series
+from facejob.jobs.common.networks.iresnet import recorded_seen
+from facejob.jobs.common.outputs.onnx_export import export_onnx
+from facejob.jobs.common.outputs.series import Series
+from facejob.jobs.common.seen import Seen
+from facejob.jobs.common.training.checkpoint import CHECKPOINT_FILE, save_weights
 from facejob.jobs.definition import JobError
 from facejob.jobs.iresnet_folds.arrays import cached
 from facejob.jobs.iresnet_folds.backbones import Backbone, load_backbone
+from facejob.jobs.iresnet_folds.card import model_card
 from facejob.jobs.iresnet_folds.cells import CELLS, CellRecord, find_records
 from facejob.jobs.iresnet_folds.digests import file_digest, value_digest
 from facejob.jobs.iresnet_folds.pairs import Floats, Ints
@@ -52,6 +56,13 @@ def fit_cells(study: Study, params: Params, cells: Sequence[Cell], pretrained: P
 class Fitter:
     def __init__(self, study: Study, params: Params, pretrained: Path | None) -> None:
         self.study, self.params, self.pretrained = study, params, pretrained
+        self.seen_before = recorded_seen(pretrained) if pretrained else Seen()
+        names = study.seen_in(range(len(study.people))).names
+        if self.seen_before.among(dict.fromkeys(names, ())) or not self.seen_before.marks.isdisjoint(study.marks):
+            raise JobError(
+                "the checkpoint was adapted on people of this study, each of whom is in a test fold. "
+                "Start from the original weights, or exclude those people in the corrections."
+            )
         self.faces = study.load_faces()
         self.compute = pick_compute(params.precision)
 
@@ -70,8 +81,6 @@ class Fitter:
                 record.status = "complete"
         except Exception as error:
             record.status, record.error = "failed", str(error)
-            if isinstance(error, torch.OutOfMemoryError):
-                raise JobError("the GPU ran out of memory. Lower microbatch, or use a larger GPU.") from error
             raise
         finally:
             record.save()
@@ -98,7 +107,11 @@ class Fitter:
                 print(f"Paused after update {adaptation.updates} of {params.updates}. Continue with --resume.")
                 return None
             save_weights(adapted.with_name("head.safetensors"), adaptation.head.state_dict())
-            save_weights(adapted, backbone.network.state_dict())
+            seen = self.seen_before | self.study.seen_in(members)
+            save_weights(adapted, backbone.network.state_dict(), {"backbone": params.backbone, **seen.metadata})
+        write_card(model_card(params, adapted.as_posix(), len(self.study.people)))
+        if params.export_onnx and not adapted.with_suffix(".onnx").exists():
+            export_onnx(adapted)
         record.weights_sha256 = file_digest(adapted)
         return backbone
 

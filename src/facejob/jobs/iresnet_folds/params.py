@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import Field, StringConstraints, field_validator, model_validator
 
-from facejob.jobs.definition import JobError, JobParams
+from facejob.jobs.definition import EXPORT_ONNX, JobError, JobParams
 
 BASELINE = "M0"
 EVERYONE = "MALL"
@@ -55,7 +55,9 @@ class Training(JobParams):
     checkpoint_sha256: str = Field(
         "", pattern=r"^([0-9a-f]{64})?$", description="SHA-256 that the checkpoint input must have."
     )
-    precision: Literal["fp32", "bf16"] = Field("fp32", description="Of training; embedding is always fp32.")
+    precision: Literal["fp32", "tf32", "bf16", "fp16"] = Field(
+        "fp32", description="Of training; embedding is always fp32."
+    )
     updates: int = Field(2000, ge=1, description="Optimiser updates per fit.")
     batch_size: int = Field(64, ge=1, description="Images per update.")
     microbatch: int = Field(32, ge=1, description="Images per forward pass; gradients are accumulated.")
@@ -88,6 +90,7 @@ class Params(Analysis, Training, Design):
     preprocessing_checked: bool = Field(False, description="You have checked the crops suit the checkpoint.")
     stop_after: int | None = Field(None, ge=1, description="stage=fit: pause after this many more updates.")
     checkpoint_every: int = Field(500, ge=1, description="Updates between resumable checkpoints.")
+    export_onnx: bool = Field(False, description=EXPORT_ONNX)
     checkpoint_source: str = Field("", description="Where the checkpoint input came from, for the record.")
 
     @field_validator("checkpoint_sha256", mode="before")

@@ -1,7 +1,9 @@
 """The prepared study as later stages read it: every file is checked against the hash that prepare sealed."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,6 +12,7 @@ from numpy.typing import NDArray
 from pydantic import BaseModel, ValidationError
 
 from facejob.jobs.common.contract import write_json
+from facejob.jobs.common.seen import MARK_LENGTH, Seen
 from facejob.jobs.common.tables import read_csv
 from facejob.jobs.definition import JobError
 from facejob.jobs.iresnet_folds.arrays import read_columns
@@ -91,6 +94,17 @@ class Study:
             is_female = np.array([person.gender == "female" for person in self.people])
             self._pairs[fold, role] = Pairs.of(images, self.owner, is_female)
         return self._pairs[fold, role]
+
+    @cached_property
+    def marks(self) -> list[str]:
+        """A short hash of each image."""
+        return [row["pixels_sha256"][:MARK_LENGTH] for row in read_csv(self.folder / "images.csv", ["pixels_sha256"])]
+
+    def seen_in(self, members: Iterable[int]) -> Seen:
+        """The people's folder names, and a mark of each one's first image."""
+        members = list(members)
+        names = (self.people[member].id.rpartition("/")[2] for member in members)
+        return Seen(frozenset(names), frozenset(self.marks[row] for row in np.searchsorted(self.owner, members)))
 
     def load_faces(self) -> NDArray[np.uint8]:
         path = self.folder.parent / FACES

@@ -11,11 +11,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from facejob.jobs.common.arcface import ArcFace
-from facejob.jobs.common.checkpoint import Stateful, load_checkpoint, save_checkpoint
 from facejob.jobs.common.device import Compute
-from facejob.jobs.common.series import Series
-from facejob.jobs.common.stopping import saving_on_sigterm
+from facejob.jobs.common.networks.arcface import ArcFace
+from facejob.jobs.common.outputs.series import Series
+from facejob.jobs.common.training.checkpoint import Stateful, load_checkpoint, save_checkpoint
+from facejob.jobs.common.training.feeding import prefetched
+from facejob.jobs.common.training.optimizer import Optimizer
+from facejob.jobs.common.training.replay import Replayed
+from facejob.jobs.common.training.stopping import saving_on_sigterm
 from facejob.jobs.definition import JobError
 from facejob.jobs.iresnet_folds.backbones import Backbone
 from facejob.jobs.iresnet_folds.pairs import Ints
@@ -33,14 +36,14 @@ class Sampler:
     members: Ints
     seed: tuple[int, int]
 
-    def batch(self, update: int, size: int) -> tuple[Tensor, Tensor]:
+    def batch(self, update: int, size: int) -> tuple[NDArray[np.uint8], Ints]:
         random = np.random.default_rng([*self.seed, update])
         labels = random.integers(len(self.members), size=size)
         first, end = (np.searchsorted(self.owner, self.members[labels] + step) for step in (0, 1))
         pixels = self.faces[random.integers(first, end)]
         flipped = random.random(size) < 0.5
         pixels[flipped] = pixels[flipped, :, ::-1]
-        return torch.from_numpy(pixels), torch.from_numpy(labels)
+        return pixels, labels
 
 
 def learning_rate_factor(update: int, training: Training) -> float:
@@ -56,12 +59,10 @@ class Adaptation:
         self.compute = compute
         torch.manual_seed(cell.seed)
         self.head = ArcFace(backbone.width, len(sampler.members), params.scale, params.margin).to(compute.device)
-        self.weights = [weight for weight in backbone.network.parameters() if weight.requires_grad]
-        self.optimizer = torch.optim.SGD(
-            [{"params": self.weights}, {"params": [self.head.weight]}],
-            momentum=params.momentum,
-            weight_decay=params.weight_decay,
-        )
+        weights = [weight for weight in backbone.network.parameters() if weight.requires_grad]
+        groups = [(weights, params.backbone_lr), ([self.head.weight], params.head_lr)]
+        self.optimizer = Optimizer.sgd(groups, compute, momentum=params.momentum, weight_decay=params.weight_decay)
+        self.measured = torch.zeros(2, device=compute.device)  # The last update's loss and gradient norm.
         self.updates = 0
 
     def run(self, identity: Mapping[str, Any], checkpoint: Path, history: Path) -> bool:
@@ -87,11 +88,15 @@ class Adaptation:
 
         last = min(params.updates, self.updates + (params.stop_after or params.updates))
         log_every = math.ceil(params.updates / _ROWS_PER_FIT)
-        with saving_on_sigterm(save) as stop_if_requested:
-            while self.updates < last:
-                losses.append(self.step())
+        train_on, numbers = Replayed(self._train_on), range(self.updates + 1, last + 1)
+        with self.compute.training(), saving_on_sigterm(save) as stop_if_requested:
+            for batch in prefetched(numbers, lambda n: self.sampler.batch(n, params.batch_size), self.compute.device):
+                self.updates += 1
+                self.optimizer.set_rate(factor := learning_rate_factor(self.updates, params))
+                train_on(*batch)
+                losses.append(self._checked_loss())
                 if self.updates % log_every == 0 or self.updates == params.updates:
-                    rate = self.optimizer.param_groups[0]["lr"]
+                    rate = params.backbone_lr * factor
                     series.add(step=self.updates, loss=sum(losses) / len(losses), backbone_lr=rate)
                     losses.clear()
                 if self.updates < params.updates and (
@@ -101,26 +106,26 @@ class Adaptation:
                 stop_if_requested()
         return self.updates == params.updates
 
-    def step(self) -> float:
-        params, update = self.params, self.updates + 1
-        for group, peak in zip(self.optimizer.param_groups, (params.backbone_lr, params.head_lr), strict=True):
-            group["lr"] = peak * learning_rate_factor(update, params)
-        batch = [part.to(self.compute.device) for part in self.sampler.batch(update, params.batch_size)]
-        self.optimizer.zero_grad()
-        total = torch.zeros((), device=self.compute.device)
+    def _train_on(self, *batch: Tensor) -> None:
+        params = self.params
+        self.measured.zero_()
         for pixels, labels in zip(*(part.split(params.microbatch) for part in batch), strict=True):
             with self.compute.autocast():
                 loss = self.head(self.backbone(pixels), labels) * (len(labels) / params.batch_size)
-            loss.backward()
-            total += loss.detach()
-        gradients = [weight.grad for weight in (*self.weights, self.head.weight) if weight.grad is not None]
-        mean_loss, gradient = torch.stack([total, torch.nn.utils.get_total_norm(gradients)]).tolist()
-        for what, value in (("loss", mean_loss), ("gradient", gradient)):
+            self.optimizer.backward(loss)
+            self.measured[0] += loss.detach()
+        self.optimizer.step(self._measure_gradient)
+
+    def _measure_gradient(self, weights: list[Tensor]) -> None:
+        if self.compute.precision != "fp16":  # There an overflow only lowers the loss scale.
+            self.measured[1] += torch.nn.utils.get_total_norm([w.grad for w in weights if w.grad is not None])
+
+    def _checked_loss(self) -> float:
+        loss, gradient = self.measured.tolist()
+        for what, value in (("loss", loss), ("gradient", gradient)):
             if not math.isfinite(value):
                 raise JobError(
-                    f"the {what} of {self.cell.name} is not finite ({value}) at update {update}. "
+                    f"the {what} of {self.cell.name} is not finite ({value}) at update {self.updates}. "
                     "Lower backbone_lr or head_lr, or raise warmup, and start again."
                 )
-        self.optimizer.step()
-        self.updates = update
-        return float(mean_loss)
+        return float(loss)

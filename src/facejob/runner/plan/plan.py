@@ -33,6 +33,7 @@ from facejob.runner.plan.leasing import able_providers
 from facejob.runner.plan.quote import Quote
 from facejob.runner.plan.request import RunRequest
 from facejob.runner.plan.resources import check_resources
+from facejob.runner.plan.sizing import sized
 from facejob.store.registry import STORES, scheme_of, store_kind
 
 
@@ -103,6 +104,7 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         gpu = None  # A job's GPU is what to rent. This machine has what it has.
     if gpu:
         GpuRequest.parse(gpu)
+    job, gpu = sized(job, variants, readable, gpu, request.nodes)
     timeout = request.timeout or declared.timeout or (job.rented_timeout if traits.rents else None)
     local = [path for given in inputs if (path := path_here(given))]
     selection = job.select([*local, *request.not_code, *not_code(client)])
@@ -130,6 +132,7 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         provider=provider,
         gpu=gpu,
         disk_gb=request.disk or declared.disk,
+        working_disk_gb=job.working_disk_gb,
         memory_gb=request.memory or declared.memory,
         cpus=request.cpus,
         nodes=request.nodes,

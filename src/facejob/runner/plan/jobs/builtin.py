@@ -33,11 +33,11 @@ def builtin(request: RunRequest) -> Job:
             if not any(fnmatchcase(name, accepted) for accepted in job.inputs):
                 raise FacejobError(f"{job.name} takes no input called {name}. {nearest(name, job.inputs)}")
         params = _params(job, {**job.presets.get(request.preset or "", {}), **typed})
-        with _reporting():
+        with reporting_job_errors():
             job.check(params, inputs)
 
         def probe() -> None:
-            with _reporting():
+            with reporting_job_errors():
                 job.probe(params, inputs)
 
         command = ["python", "-m", f"facejob.jobs.{job.name}"]
@@ -46,27 +46,25 @@ def builtin(request: RunRequest) -> Job:
     return Job(
         name=job.name,
         root=None,
-        select=lambda _: _source_of(job.name),
+        select=lambda _: source_of([job.name, *job.uses]),
         environment=Environment(requirements=tuple(job.requirements)),
         dependencies_from="the job",
         variant=variant,
         declared=ProjectJob(gate=list(job.gates), publish_files=list(job.published)),
-        rented_timeout=job.timeout,
-        expected_minutes=job.expected_gpu_minutes,
     )
 
 
 @contextmanager
-def _reporting() -> Iterator[None]:
+def reporting_job_errors() -> Iterator[None]:
     try:
         yield
     except JobError as error:
         raise FacejobError(str(error)) from None
 
 
-def _source_of(name: str) -> Selection:
+def source_of(names: Sequence[str]) -> Selection:
     package, selection = Path(facejob.__file__).parent, Selection()
-    globs = ("__init__.py", "jobs/*.py", "jobs/common/*.py", f"jobs/{name}/*.py")
+    globs = ("__init__.py", "jobs/*.py", "jobs/common/**/*.py", *(f"jobs/{name}/**/*.py" for name in names))
     for path in sorted(path for glob in globs for path in package.glob(glob)):
         selection.add(str(path.relative_to(package.parent)), str(path), path.stat())
     return selection

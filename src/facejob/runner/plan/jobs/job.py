@@ -42,6 +42,7 @@ class Job:
     python_path: Sequence[str] = ()
     rented_timeout: str = "1h"
     expected_minutes: float | None = None
+    working_disk_gb: int = 0
 
     def placed(self, glob: str, *, inputs: Sequence[str] = (), anywhere: bool = False) -> str:
         """A glob that starts where the job does, as one that starts at the top of the code."""

@@ -7,8 +7,11 @@ from contextlib import contextmanager
 
 
 @contextmanager
-def saving_on_sigterm(save: Callable[[], None]) -> Iterator[Callable[[], None]]:
-    """Yield a function to call between steps. After a SIGTERM, it calls `save` and exits with 143."""
+def saving_on_sigterm(save: Callable[[], None], anyone: Callable[[bool], bool] = bool) -> Iterator[Callable[[], None]]:
+    """Yield a function to call between steps. After a SIGTERM, it calls `save` and exits with 143.
+
+    `anyone` asks a whole team, whose processes must stop after the same step.
+    """
     requested = False
 
     def request(*_: object) -> None:
@@ -16,7 +19,7 @@ def saving_on_sigterm(save: Callable[[], None]) -> Iterator[Callable[[], None]]:
         requested = True
 
     def stop_if_requested() -> None:
-        if requested:
+        if anyone(requested):
             save()
             print("Stopped on request. Continue with --resume.", flush=True)
             sys.exit(128 + signal.SIGTERM)

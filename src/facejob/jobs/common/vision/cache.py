@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -37,10 +38,12 @@ def decode_images(
     size: tuple[int, int],
     prepare: Prepare | None = None,
     *,
+    cut: Prepare | None = None,
     file: Path | None = None,
 ) -> Decoded:
     """Decode to `size` (height, width), resizing bilinearly whatever `prepare` leaves at another size.
 
+    `cut` is for boxes, and comes before an image is turned upright.
     With `file` (a path under `scratch()`) the array is mapped from disk, so it may be larger than memory.
     """
     height, width = size
@@ -48,7 +51,7 @@ def decode_images(
 
     def decode(index: int) -> NDArray[np.uint8] | str:
         try:
-            image = read_rgb(sources[index])
+            image = read_rgb(sources[index], partial(cut, index) if cut else None)
             if prepare:
                 image = prepare(index, image)
         except UnreadableImage as error:

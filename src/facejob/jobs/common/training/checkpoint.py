@@ -37,9 +37,22 @@ def save_weights(path: Path | str, tensors: Mapping[str, Tensor], metadata: Mapp
     with replacing(path) as partial, TemporaryDirectory(prefix=".partial-", dir=partial.parent) as folder:
         written = Path(folder, partial.name)
         save_file(plain, written, {"format": "pt", **(metadata or {})})
+        _sort_metadata(written)
         partial.touch()
         shutil.copymode(partial, written)
         written.replace(partial)
+
+
+def _sort_metadata(path: Path) -> None:
+    """safetensors writes it in a random order, so equal weights would have different hashes."""
+    with path.open("r+b") as file:
+        length = int.from_bytes(file.read(8), "little")
+        header = json.loads(file.read(length))
+        header["__metadata__"] = dict(sorted(header["__metadata__"].items()))
+        ordered = json.dumps(header, separators=(",", ":"), ensure_ascii=False).encode()
+        if len(ordered) <= length:
+            file.seek(8)
+            file.write(ordered.ljust(length))
 
 
 def read_weights(path: Path | str) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -103,8 +116,6 @@ class Checkpoint:
                     load_weights(part, self.parts[name], self.path)
                 else:
                     part.load_state_dict(self.parts[name])
-                if isinstance(part, torch.optim.Optimizer):
-                    _match_parameter_layout(part)
             except (KeyError, ValueError, RuntimeError) as error:
                 raise JobError(
                     f"the {name} in {self.path} doesn't fit this run ({error}). Start again without --resume."
@@ -133,14 +144,6 @@ def load_checkpoint(settings: Mapping[str, Any], path: Path | str = CHECKPOINT_F
             "Use the same parameters and inputs, or start again without --resume."
         )
     return Checkpoint(Path(path), **_join(json.loads(metadata["tree"]), tensors))
-
-
-def _match_parameter_layout(optimizer: torch.optim.Optimizer) -> None:
-    """Fused optimisers walk raw memory, so a channels-last weight needs channels-last moments."""
-    for parameter, state in optimizer.state.items():
-        for name, value in state.items():
-            if isinstance(value, Tensor) and value.dim() > 0:
-                state[name] = torch.empty_like(parameter).copy_(value)
 
 
 def _split(value: Any, tensors: dict[str, Tensor]) -> Any:

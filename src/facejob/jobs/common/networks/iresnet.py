@@ -9,7 +9,8 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from facejob.jobs.common.checkpoint import load_weights
+from facejob.jobs.common.seen import Seen
+from facejob.jobs.common.training.checkpoint import load_weights, read_weights
 from facejob.jobs.definition import JobError
 
 IRESNET50_DEPTHS = (3, 4, 14, 3)
@@ -91,6 +92,13 @@ def is_safetensors(path: Path) -> bool:
     """By content, since a staged input may have lost its extension: a length, then a JSON header."""
     with path.open("rb") as file:
         return file.read(9)[8:] == b"{"
+
+
+def recorded_seen(path: Path) -> Seen:
+    """What a weights file says that it was trained on."""
+    if not is_safetensors(path):
+        return Seen()
+    return Seen.recorded_in(read_weights(path)[1])
 
 
 def read_state_dict(path: Path) -> dict[str, Tensor]:

@@ -1,13 +1,20 @@
 """Cartoon faces for smoke runs, which must work without any download."""
 
 import random
+from collections.abc import Iterator
 from pathlib import Path
 
 from PIL import Image, ImageDraw
 
 
 def draw_person(folder: Path, person: int, *, images: int, margin: int = 0, take: int = 0) -> None:
-    """Save `images` PNGs of one face, 48 px plus `margin` a side. Even-numbered people have long hair.
+    folder.mkdir(parents=True, exist_ok=True)
+    for number, image in zip(range(images), draw_faces(person, margin=margin, take=take), strict=False):
+        image.save(folder / f"{number}.png", compress_level=1)
+
+
+def draw_faces(person: int, *, margin: int = 0, take: int = 0) -> Iterator[Image.Image]:
+    """Endless images of one face, 48 px plus `margin` a side. Even-numbered people have long hair.
 
     `person` fixes the looks, and `take` the background and the small changes between images.
     """
@@ -19,8 +26,7 @@ def draw_person(folder: Path, person: int, *, images: int, margin: int = 0, take
     hair_end = 8 if person % 2 else 26
     background = tuple(chance.randint(130, 200) for _ in range(3))
     side = 48 + 2 * margin
-    folder.mkdir(parents=True, exist_ok=True)
-    for number in range(images):
+    while True:
         image = Image.new("RGB", (side, side), background)
         pen = ImageDraw.Draw(image)
         x, y = (side // 2 + chance.randint(-2, 2) for _ in range(2))
@@ -30,4 +36,4 @@ def draw_person(folder: Path, person: int, *, images: int, margin: int = 0, take
         for eye in (x - eyes, x + eyes):
             pen.ellipse((eye - 2, y + eye_level - 2, eye + 2, y + eye_level + 2), "black")
         pen.ellipse((x - mouth, y + 10, x + mouth, y + 10 + chance.randint(2, 5)), "darkred")
-        image.save(folder / f"{number}.png", compress_level=1)
+        yield image

@@ -1,4 +1,4 @@
-"""Find images in folders. It needs no third-party package, so a job's `definition` may import it."""
+"""Find images and weights in folders. It needs no third-party package, so a job's `definition` may import it."""
 
 import os
 from pathlib import Path
@@ -7,7 +7,7 @@ from facejob.jobs.definition import JobError
 
 IMAGE_SUFFIXES = frozenset(
     f".{name}"
-    for name in "avif bmp gif heic jfif jpeg jpg pgm png ppm tif tiff webp".split()  # noqa: SIM905
+    for name in "avif bmp gif heic heif jfif jpeg jpg pgm png ppm tif tiff webp".split()  # noqa: SIM905
 )
 
 
@@ -35,6 +35,19 @@ def list_images(folder: Path, *, recursive: bool = True) -> list[Path]:
         elif recursive and not (entry.is_symlink() and folder.resolve().is_relative_to(Path(entry).resolve())):
             found += list_images(folder / entry.name)
     return found
+
+
+def weights_file(given: Path) -> Path:
+    """The file itself, or the one in a downloaded model's folder."""
+    file = given / "model.safetensors" if given.is_dir() else given
+    if not file.is_file():
+        raise JobError(f"there is no {file}. Give the weights file itself, or a folder that has model.safetensors.")
+    return file
+
+
+def count_images(folder: Path | None, if_unknown: int) -> int:
+    """`if_unknown` is for an input that is not on this machine, or holds its images in another form."""
+    return (len(list_images(folder)) if folder and folder.is_dir() else 0) or if_unknown
 
 
 def list_identities(root: Path) -> dict[str, list[Path]]:

@@ -1,0 +1,160 @@
+"""Each check gives lines for the report, or fails an assertion."""
+
+import hashlib
+import json
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import torch
+from safetensors.torch import load_file
+
+from bench.gpu.data import Generated
+from bench.gpu.runs import Order, Outputs, Runs
+
+SMOKE = ("--preset", "smoke")
+
+
+def difference(values: Sequence[float], reference: Sequence[float]) -> float:
+    assert len(values) == len(reference) > 0, f"{values} can't be compared with {reference}"
+    return float(np.linalg.norm(np.subtract(values, reference)) / np.linalg.norm(reference))
+
+
+def against_the_cpu(
+    runs: Runs, work: str, order: Order, losses: Callable[[Outputs], list[float]], **tolerances: float
+) -> list[str]:
+    """The same training in each precision, whose losses must be within its tolerance of the CPU's in fp32."""
+    if runs.rehearsal:  # A CPU takes minutes over convolutions in half precision.
+        tolerances = dict(list(tolerances.items())[:1])
+    reference, *others = runs.all(order.on_cpu.but(precision="fp32"), *(order.but(precision=p) for p in tolerances))
+    found = {name: difference(losses(run), losses(reference)) for name, run in zip(tolerances, others, strict=True)}
+    line = f"{work}: losses differ from the CPU's by " + ", ".join(f"{d:.1e} in {name}" for name, d in found.items())
+    assert all(found[name] <= tolerances[name] for name in found), f"{line}; allowed: {tolerances}"
+    return [line]
+
+
+def probe(runs: Runs, _: Generated) -> list[str]:
+    count = 0 if runs.rehearsal else torch.cuda.device_count()
+    (runs.root / "nothing.py").write_text("print('the job', 'started')")
+    asking = runs.start(runs.new_home(), "run", "nothing.py", "--on", "local", "--gpu", f"any:{count + 1}")
+    said = "".join(asking.communicate())
+    assert asking.returncode and "GPU" in said and "the job started" not in said, f"a missing GPU gave: {said}"
+    if runs.rehearsal:
+        return ["probe: a GPU that is not there is refused"]
+    from facejob.agent.job.gpu import gpu_use
+
+    assert "the job started" in runs.facejob(runs.new_home(), "run", "nothing.py", "--on", "local", "--gpu", "any")
+    seen = [gpu.name for gpu in gpu_use()]
+    assert torch.cuda.get_device_name() in seen, f"the agent sees {seen}"
+    return [f"probe: the agent sees {', '.join(seen)}, and refuses a job that asks for {count + 1}"]
+
+
+def face_or_not(runs: Runs, data: Generated) -> list[str]:
+    order = Order("face_or_not", {"epochs": 4, "batch_size": 24}, {"data": data.face_or_not(60 if data.small else 400)})
+    tuned = Order(order.job, {**order.params, "head_epochs": 2}, {**order.inputs, "weights": data.resnet18()})
+
+    def losses(run: Outputs) -> list[float]:
+        return run.series("train_loss")
+
+    # Dropout draws on the device, so even fp32 differs.
+    return [
+        *against_the_cpu(runs, "face_or_not, ResNet18", tuned, losses, fp32=0.15, auto=0.15, fp16=0.15),
+        *against_the_cpu(runs, "face_or_not, CNN", order.but(model="cnn"), losses, auto=0.15),
+    ]
+
+
+def _characters(data: Generated) -> Order:
+    params = {"epochs": 1, "batch_size": 8, "image_size": 56, "eval_every": 3, "variants": "fine-tuned"}
+    return Order("icartoon", params, {"data": data.icartoonface(12, 8), "dinov2": data.dinov2()})
+
+
+def icartoon(runs: Runs, data: Generated) -> list[str]:
+    def losses(run: Outputs) -> list[float]:
+        return run.series("fine_tuned_loss") + run.series("identity_tracks_loss")
+
+    return [
+        *against_the_cpu(runs, "icartoon, DINOv2-S", _characters(data), losses, fp32=1e-3, auto=0.03, fp16=0.1),
+        *against_the_cpu(runs, "icartoon, all variants", Order("icartoon", flags=SMOKE), losses, fp32=0.01, auto=0.05),
+    ]
+
+
+def team(runs: Runs, data: Generated) -> list[str]:
+    """Two processes share a single GPU through gloo. Several GPUs use NCCL."""
+    lines, size = [], max(2, min(4, torch.cuda.device_count()))
+    orders = {"DINOv2-S": _characters(data), "batch norms": Order("icartoon", {"variants": "fine-tuned"}, flags=SMOKE)}
+    for name, order in list(orders.items())[: 1 if runs.rehearsal else None]:
+        one, several = runs.all(*(order.but(precision="fp32", processes=count) for count in (1, size)))
+        apart = difference(several.series("fine_tuned_loss"), one.series("fine_tuned_loss"))
+        lines.append(f"icartoon, {name}: the losses of {size} processes differ from those of one by {apart:.1e}")
+        assert apart < 5e-3, lines[-1]
+    return lines
+
+
+def deepid(runs: Runs, data: Generated) -> list[str]:
+    order = Order("deepid", {"epochs": 2}, {"data": data.videos(12)})
+    original = order.but(recipe="original", batch_size=40, lr=1e-3)
+
+    def losses(run: Outputs) -> list[float]:
+        return run.series("train_loss")
+
+    return [
+        *against_the_cpu(runs, "deepid, small recipe", order, losses, fp32=1e-3, auto=0.02),
+        *against_the_cpu(runs, "deepid, original recipe", original, losses, fp32=0.01, auto=0.1, fp16=0.3),
+    ]
+
+
+def iresnet_folds(runs: Runs, data: Generated) -> list[str]:
+    params = {"conditions": "M0,M50", "folds": 2, "updates": 8}
+    order = Order("iresnet_folds", params, flags=SMOKE)
+
+    def losses(run: Outputs) -> list[float]:
+        return run.series("loss", "cells/M50_fold1_seed42/history.jsonl")
+
+    lines = against_the_cpu(runs, "iresnet_folds, tiny", order, losses, fp32=5e-3, bf16=0.05, fp16=0.1)
+    if runs.rehearsal:
+        return lines
+    weights = data.iresnet50()
+    digest = hashlib.sha256(weights.read_bytes()).hexdigest()
+    params |= {"backbone": "iresnet50", "checkpoint_sha256": digest, "backbone_lr": 1e-7, "updates": 4, "frozen": False}
+    full = Order(order.job, params, {"checkpoint": weights}, SMOKE)
+    return lines + against_the_cpu(runs, "iresnet_folds, iResNet50", full, losses, fp32=5e-3, tf32=0.05)
+
+
+def inference(runs: Runs, data: Generated) -> list[str]:
+    """A model from the GPU, with its ONNX export, in face_eval and `predict` on both devices."""
+    people = data.videos(12)
+    trained = runs.run(Order("icartoon", {"variants": "fine-tuned", "export_onnx": True}, flags=SMOKE)).folder
+    order = Order("face_eval", {"folds": 3}, {"model": trained, "data": people})
+    exported = Order(order.job, order.params, {**order.inputs, "model": trained / "fine_tuned/backbone_best.onnx"})
+    reference, *others = (
+        np.loadtxt(run.folder / "scores.csv", delimiter=",", skiprows=1, usecols=4).tolist()
+        for run in runs.all(order.on_cpu, order, exported.on_cpu)
+    )
+    on_gpu, as_onnx = (difference(scores, reference) for scores in others)
+    line = f"face_eval: scores differ from the CPU's by {on_gpu:.1e} on the GPU, and {as_onnx:.1e} as ONNX"
+    assert max(on_gpu, as_onnx) < 1e-4, line
+    said = runs.facejob(runs.new_home(), "predict", trained, people / "3/0/7.jpg", "--gallery", people, "--json")
+    assert json.loads(said)["predictions"][0]["label"] == "3", f"predict gave {said}"
+    return [line, "predict: it finds a photo in a gallery"]
+
+
+def resume(runs: Runs, data: Generated) -> list[str]:
+    """Stop a run with SIGTERM, as a timeout does, then go on with it."""
+    params = {"variants": "fine-tuned", "epochs": 40 if runs.rehearsal else 600, "patience": 10**6, "eval_every": 50}
+    params |= {"save_every": 0, "precision": "fp32" if runs.rehearsal else "fp16", "processes": 1}
+    order, home = Order("icartoon", params, flags=SMOKE), runs.new_home()
+    first = runs.start(home, *runs.words(order))
+    if not any(line.startswith("step 50 ") for line in first.stdout):
+        raise AssertionError(f"the run to stop ended with: {first.communicate()[1]}")
+    runs.start(home, "runs", "cancel", "last").communicate()
+    first.communicate()
+    log = runs.facejob(home, *runs.words(order), "--resume", "last")
+    [step] = [int(line.split()[-1].rstrip(".")) for line in log.splitlines() if line.startswith("Resuming fine-tuned")]
+    resumed, unbroken = runs.fetch(home), runs.run(order)
+    steps = unbroken.series("step")[-1]
+    assert 0 < step < steps, f"the run stopped at step {step} of {steps}"
+    ours, theirs = (load_file(run.folder / "fine_tuned/backbone_last.safetensors") for run in (resumed, unbroken))
+    assert all(torch.equal(ours[name], theirs[name]) for name in theirs), f"the weights differ after resuming at {step}"
+    return [f"resume: stopped at step {step} of {steps} in {params['precision']}, it ends with the same weights"]
+
+
+CHECKS = [probe, face_or_not, icartoon, team, deepid, iresnet_folds, inference, resume]

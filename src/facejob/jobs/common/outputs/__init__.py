@@ -1,0 +1,1 @@
+"""Figures, metric series and ONNX exports."""

@@ -1,0 +1,1 @@
+"""What training loops share: the optimiser, feeding, checkpoints and teams of processes."""

@@ -1,0 +1,1 @@
+"""Score an embedding model on verification and identification."""
