@@ -56,6 +56,8 @@ class BuiltinJob(Generic[Params]):
     summary: str
     params: type[Params]
     requirements: Sequence[str]
+    requirements_to_read: Callable[[Params, Inputs], Sequence[str]] = lambda _params, _inputs: ()
+    """What only some inputs require."""
     outputs: Callable[[Params], Sequence[str]]
     """Globs that must match a non-empty file when the job ends."""
     inputs: Mapping[str, str] = field(default_factory=dict)

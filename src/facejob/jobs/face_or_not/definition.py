@@ -2,6 +2,7 @@
 
 from facejob.jobs.common.vision.listing import count_images
 from facejob.jobs.definition import IMAGES, BuiltinJob, Inputs, Needs
+from facejob.jobs.face_or_not.layout import holds_parquet
 from facejob.jobs.face_or_not.params import Params
 from facejob.jobs.face_or_not.preflight import check, probe
 
@@ -23,13 +24,17 @@ def needs(params: Params, inputs: Inputs) -> Needs:
     return Needs(gpu_seconds=seconds, images=images, gpu_bytes=1e9 + 50e3 * images + 8e6 * params.batch_size)
 
 
+def requirements_to_read(params: Params, inputs: Inputs) -> list[str]:
+    folder = inputs.get("data")
+    return [] if params.sample or (folder and not holds_parquet(folder)) else ["datasets>=3.0"]
+
+
 JOB = BuiltinJob(
     name="face_or_not",
     summary="Train a classifier that tells whether an image shows a human face.",
     params=Params,
     requirements=(
         *IMAGES,
-        "datasets>=3.0",
         "huggingface-hub>=1.0",
         "matplotlib>=3.8",
         "pyyaml>=6",
@@ -37,6 +42,7 @@ JOB = BuiltinJob(
         "scikit-image>=0.22",
         "torch>=2.6",
     ),
+    requirements_to_read=requirements_to_read,
     outputs=lambda params: (
         *PUBLISHED,
         "test_predictions.jsonl",

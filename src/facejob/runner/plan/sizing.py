@@ -44,12 +44,14 @@ def sized(
     if job.root is not None:
         return job, gpu
     own = builtin_job(job.name)
-    if any(variant.params.get("export_onnx") for variant in variants):
-        requirements = tuple(dict.fromkeys([*job.environment.requirements, *TO_EXPORT_ONNX]))
-        job = replace(job, environment=job.environment.model_copy(update={"requirements": requirements}))
+    cells = [own.params.model_validate(variant.params) for variant in variants]
+    more = [line for params in cells for line in own.requirements_to_read(params, inputs)]
+    more += TO_EXPORT_ONNX if any(variant.params.get("export_onnx") for variant in variants) else ()
+    requirements = tuple(dict.fromkeys([*job.environment.requirements, *more]))
+    job = replace(job, environment=job.environment.model_copy(update={"requirements": requirements}))
     if not gpu and nodes == 1:
         return job, gpu
-    every = [own.needs(own.params.model_validate(variant.params), inputs) for variant in variants]
+    every = [own.needs(params, inputs) for params in cells]
     asked = GpuRequest.parse(gpu or "any")
     _refuse_idle_gpus(job.name, min(needs.most_gpus for needs in every), asked.count * nodes)
     memory_gb = math.ceil(max(needs.gpu_bytes for needs in every) / 1e9)
