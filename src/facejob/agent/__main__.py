@@ -9,7 +9,7 @@ import sys
 import traceback
 from pkgutil import resolve_name
 
-from facejob.providers.host_folder import AGENT_LOG
+from facejob.base.startup import skip_pydantic_plugins
 
 _M_ARENA_MAX = -8
 _PR_SET_PDEATHSIG = 1
@@ -17,19 +17,24 @@ _PR_SET_PDEATHSIG = 1
 
 def main() -> int:
     gc.disable()
+    skip_pydantic_plugins()
     if platform.libc_ver()[0] == "glibc":  # Each thread's own arena would keep the parts that it has sent.
         ctypes.CDLL(None).mallopt(_M_ARENA_MAX, 1)
     from facejob.agent.lifecycle import Agent
     from facejob.agent.nodes.variables import own_rank
     from facejob.agent.shell.listener import listen_for_ssh
+    from facejob.providers.host_folder import AGENT_LOG
     from facejob.records.launch import Launch
+    from facejob.records.manifest import Manifest
+    from facejob.records.progress import Ending, Heartbeat, Result
     from facejob.store.registry import STORES
 
     if sys.argv[1:2] == ["--stdin"]:
         # The client starts us early, so that we both import at the same time.
         if (kind := STORES.built_in.get(sys.argv[2])) and kind.warm_up:
             resolve_name(kind.warm_up)()
-        Launch.model_rebuild()
+        for model in Launch, Heartbeat, Ending, Manifest, Result:
+            model.model_rebuild()
         if not (text := sys.stdin.read()):
             return 0
         launch = Launch.decode(text)

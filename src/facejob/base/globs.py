@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 CACHES = (
     "__pycache__",
@@ -25,16 +26,28 @@ class Globs:
     """
 
     def __init__(self, globs: Iterable[str], *, anywhere: bool = False) -> None:
-        choices = []
+        # Most globs are plain names. Compiling those would slow each start, and matching them each path.
+        self._names: set[str] = set()
+        self._starts: tuple[str, ...] = ()
+        self._choices: list[str] = []
         for glob in globs:
             typed = glob.rstrip("/")
-            depth = "(?:.*/)?" if anywhere and "/" not in typed else ""
-            path = typed.removeprefix("./").lstrip("/")
-            choices.append(f"{depth}(?:{re.escape(path)}|{''.join(map(_translate, _TOKEN.findall(path)))})")
-        self._pattern = re.compile(f"(?:{'|'.join(choices) or '(?!)'})(?:/|\\Z)", re.DOTALL)
+            path, at_any_depth = typed.removeprefix("./").lstrip("/"), anywhere and "/" not in typed
+            if at_any_depth:
+                self._names.add(path)
+            else:
+                self._starts += (f"{path}/",)
+            if not set("*?[").isdisjoint(path):
+                self._choices.append("(?:.*/)?" * at_any_depth + "".join(map(_translate, _TOKEN.findall(path))))
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile(f"(?:{'|'.join(self._choices)})(?:/|\\Z)", re.DOTALL)
 
     def __contains__(self, path: str) -> bool:
-        return self._pattern.match(path) is not None
+        if f"{path}/".startswith(self._starts) or (self._names and not self._names.isdisjoint(path.split("/"))):
+            return True
+        return bool(self._choices and self._pattern.match(path))
 
 
 def _translate(token: str) -> str:

@@ -73,9 +73,11 @@ NAMES = [field.name for field in fields(Settings) if field.name not in ("home", 
 
 
 def home_folder() -> Path:
+    if given := os.environ.get("FACEJOB_HOME"):
+        return Path(given).expanduser().resolve()
     from platformdirs import user_data_path
 
-    return Path(os.environ.get("FACEJOB_HOME") or user_data_path("facejob")).expanduser().resolve()
+    return user_data_path("facejob").resolve()
 
 
 def login_name() -> str | None:
@@ -86,9 +88,11 @@ def login_name() -> str | None:
 
 
 def config_file() -> Path:
+    if os.environ.get("FACEJOB_HOME"):
+        return home_folder() / "config.toml"
     from platformdirs import user_config_path
 
-    return (home_folder() if os.environ.get("FACEJOB_HOME") else user_config_path("facejob")) / "config.toml"
+    return user_config_path("facejob") / "config.toml"
 
 
 def project_file() -> Path | None:

@@ -14,6 +14,18 @@ _STYLE: dict[str, Any] = {
 app = typer.Typer(add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}, **_STYLE)
 
 
+def leave_out_flags(group: typer.Typer, unless_in: list[str]) -> None:
+    """Typer builds every command at each start. One that was not typed needs only its name and its line of help."""
+    for command in group.registered_commands:
+        assert command.callback
+        command.name = command.name or command.callback.__name__
+        if command.name not in unless_in:
+            command.help, command.callback = command.callback.__doc__, lambda: None
+    for inner in group.registered_groups:
+        assert inner.typer_instance
+        leave_out_flags(inner.typer_instance, unless_in if inner.name in unless_in else [])
+
+
 def _show_version(asked: bool) -> None:
     if asked:
         from importlib.metadata import version

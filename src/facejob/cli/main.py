@@ -6,18 +6,21 @@ import sys
 from itertools import pairwise
 
 from facejob.base.errors import FacejobError
+from facejob.base.startup import skip_pydantic_plugins
 
 
 def main() -> None:
     # Start-up makes many objects and little garbage.
     gc.set_threshold(200_000)
+    skip_pydantic_plugins()
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = 0
     try:
         _prestart_agent(sys.argv[1:])
-        from facejob.cli.app import app
+        from facejob.cli.app import app, leave_out_flags
 
+        leave_out_flags(app, unless_in=sys.argv[1:])
         app(prog_name="facejob")
     except SystemExit as leaving:
         code = int(leaving.code or 0)
