@@ -12,7 +12,6 @@ import traceback
 from contextlib import suppress
 from functools import partial
 
-from facejob.agent.job.bill import Bill
 from facejob.agent.job.gpu import UnfitHost, check_gpus
 from facejob.agent.job.limits import Limits
 from facejob.agent.job.log import Log
@@ -62,7 +61,11 @@ class Agent:
         secrets = [*self._launch.secret_values(), *(os.environ.get(name, "") for name in _INHERITED_SECRETS)]
         self._log = Log(self._folder.job_log, secrets)
         controls, allowance = self._launch.controls, self._launch.allowance
-        self._bill = Bill(self._folder, controls, allowance) if controls and allowance else None
+        self._bill = None
+        if controls and allowance:
+            from facejob.agent.job.bill import Bill
+
+            self._bill = Bill(self._folder, controls, allowance)
         if self._bill and self._host.can_park:
             supervised("keeping the watchdog", self._bill.keep_watchdog, self._log.report, threading.Event())
         self._renewal = Renewal(self._launch, self._folder)

@@ -4,12 +4,15 @@ import math
 import os
 import time
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-from facejob.agent.job.bill import Bill
 from facejob.base.units import duration, usd
 from facejob.records.launch import HOST_ENDS_AT, Launch
 from facejob.records.progress import Outcome
 from facejob.records.spec import SAVE_SECONDS, RunControl
+
+if TYPE_CHECKING:
+    from facejob.agent.job.bill import Bill
 
 _PARKING_SECONDS = 20
 
@@ -24,7 +27,7 @@ class Stop:
 class Limits:
     """They count elapsed time, so a clock that is wrong or is set meanwhile changes nothing."""
 
-    def __init__(self, launch: Launch, bill: Bill | None = None) -> None:
+    def __init__(self, launch: Launch, bill: "Bill | None" = None) -> None:
         self._launch, self.bill, self._timeout = launch, bill, launch.spec.timeout or math.inf
         self._cancelled = self.host_is_closing = False
         self.job_started_at = self._job_began = math.inf
