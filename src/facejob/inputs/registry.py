@@ -22,6 +22,8 @@ class InputKind:
     """How what the user types begins."""
     named_in_cards: bool = False
     """Its address means something to a model's readers, and gives away nothing of the trainer's."""
+    keeps_versions: bool = False
+    """Its host fetches it by its digest, so an earlier version can still be had."""
 
 
 INPUTS = Registry(
@@ -30,7 +32,7 @@ INPUTS = Registry(
     {
         "local": InputKind("facejob.inputs.local:LocalSource"),
         "s3": InputKind("facejob.inputs.s3:S3Source", ("s3://",)),
-        "hf": InputKind("facejob.inputs.hub:HubSource", ("hf://",), named_in_cards=True),
+        "hf": InputKind("facejob.inputs.hub:HubSource", ("hf://",), named_in_cards=True, keeps_versions=True),
         "https": InputKind("facejob.inputs.web:WebSource", ("https://", "http://")),
         "stored": InputKind("facejob.inputs.stored:StoredSource", ("run:", "sweep:")),
     },
