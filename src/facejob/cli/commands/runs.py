@@ -1,12 +1,15 @@
 """`runs`, `logs` and `recover`."""
 
 import sys
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Exit, Option
 
 from facejob.base.errors import FacejobError
 from facejob.cli.commands.options import Json, RunName, Store, client_for
+
+if TYPE_CHECKING:
+    from facejob.runner.client import Client
 
 
 def _print_receipt(run: str, store: str | None, as_json: bool, *, full: bool) -> None:
@@ -30,13 +33,26 @@ def receipt(run: RunName, store: Store = None, as_json: Json = False) -> None:
     _print_receipt(run, store, as_json, full=False)
 
 
+def _see_sweep_through(client: "Client", typed: str, *, cancel: bool, as_json: bool) -> Exit:
+    from facejob.cli.views.sweep import print_sweep
+    from facejob.runner.drive.sweep import wait_for_sweep
+
+    outcome = wait_for_sweep(client, typed, cancel=cancel)
+    client.reporter.close()
+    print_sweep(outcome, None, None, as_json=as_json)
+    unsafe = min((receipt.safety_exit for receipt in outcome.runs if receipt and receipt.safety_exit), default=0)
+    return Exit(unsafe if cancel else outcome.exit)
+
+
 def wait(run: RunName, store: Store = None, as_json: Json = False) -> None:
-    """Follow a run to its end, then retry or publish if it asked for that."""
+    """Follow a run or a sweep to its end, then retry or publish if it asked for that."""
     from facejob.cli.views.receipt import print_receipt
     from facejob.runner.drive.driver import take_over
-    from facejob.runner.runs.lookup import find_run
+    from facejob.runner.runs.lookup import find_run, names_a_sweep
 
     with client_for(store, as_json) as client:
+        if names_a_sweep(client, run):
+            raise _see_sweep_through(client, run, cancel=False, as_json=as_json)
         ended = take_over(find_run(client, run))
         client.reporter.close()
         print_receipt(ended, as_json=as_json, store=store)
@@ -44,14 +60,16 @@ def wait(run: RunName, store: Store = None, as_json: Json = False) -> None:
 
 
 def cancel(run: RunName, store: Store = None, as_json: Json = False) -> None:
-    """Stop a run, and wait until its outputs are saved and its host is gone."""
+    """Stop a run or a sweep, and wait until its outputs are saved and its host is gone."""
     from facejob.cli.views.receipt import print_receipt
     from facejob.runner.drive.follow import follow
     from facejob.runner.hosts import boot
-    from facejob.runner.runs.lookup import find_run
+    from facejob.runner.runs.lookup import find_run, names_a_sweep
     from facejob.runner.runs.receipt import make_receipt
 
     with client_for(store, as_json) as client:
+        if names_a_sweep(client, run):
+            raise _see_sweep_through(client, run, cancel=True, as_json=as_json)
         found = find_run(client, run)
         boot.cancel(found)
         ended = make_receipt(found, follow(found, logs=False))

@@ -221,9 +221,14 @@ def is_sweep_id(typed: str) -> bool:
     return re.fullmatch("(sweep:)?[a-z2-7]{12}", typed) is not None
 
 
+def names_a_sweep(client: Client, typed: str) -> bool:
+    """A name of twelve letters looks like a sweep's id."""
+    return is_sweep_id(typed) and not _runs_with_name(client, typed)[0]
+
+
 def runs_named(client: Client, typed: str) -> list[Run]:
-    """The started cells of a sweep, or else the one run. A name of twelve letters looks like a sweep's id."""
-    if is_sweep_id(typed) and not _runs_with_name(client, typed)[0]:
+    """The started cells of a sweep, or else the one run."""
+    if names_a_sweep(client, typed):
         return list(filter(None, runs_of_sweep(client, typed)[1]))
     return [find_run(client, typed)]
 
