@@ -30,7 +30,7 @@ def open_door(folder: HostFolder, launch: Launch, env: Mapping[str, str] | None 
             if re.fullmatch(r"[A-Za-z_]\w*", name, re.ASCII) and name not in ("TERM", "SHELLOPTS", "BASHOPTS")
         ),
         f'as_the_job() {{ exec {shlex.join(launch.wrapper)} "$@"; }}',
-        f"cd {shlex.quote(str(folder.work))}",
+        f"cd {shlex.quote(str(folder.work / launch.spec.workdir))}",
     ]
     with suppress(OSError, AttributeError):  # The job runs all the same where there is no such memory.
         _open.append(os.memfd_create(f"facejob-{launch.spec.run_id}"))

@@ -1,6 +1,5 @@
 """Telling a webhook that a run has ended, is held, or leaves its GPU idle."""
 
-import html
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -11,7 +10,6 @@ from facejob.base.errors import FacejobError
 from facejob.base.text import one_line
 from facejob.base.threads import in_background
 from facejob.base.units import duration, usd
-from facejob.metrics.gates import Gate
 from facejob.metrics.names import flat, is_number
 from facejob.records.launch import Launch
 from facejob.records.notice import Notice, NoticeCost
@@ -47,6 +45,8 @@ def post(url: str, notice: Notice) -> None:
 
 def _text(notice: Notice) -> str:
     """Slack reads `<...>` as a link or a mention, unless it is escaped."""
+    import html
+
     run = f"{notice.name} ({notice.run_id})" if notice.name else f"{notice.run_id} ({notice.job})"
     what = {"held": "is held", "running": "is running", "lost": "was lost", "cancelled": "was cancelled"}
     said = what.get(notice.status, notice.status.replace("_", " "))
@@ -71,6 +71,8 @@ class Notifier:
         """Once the run is sealed, and before its host is released."""
         if not self._launch.hook:
             return
+        from facejob.metrics.gates import Gate
+
         spec, result = self._launch.spec, None
         with suppress(FacejobError, TimeoutError):
             result = in_background(lambda: records.read(Result)).result(_PATIENCE)
