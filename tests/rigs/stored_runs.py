@@ -34,10 +34,15 @@ class Shelf:
         spec = Spec(
             run_id=run_id or new_run_id(),
             code=Code(sha256=hashlib.sha256(tar).hexdigest(), files=len(code or ()), size=0),
-            environment=Environment(),
-            provider="local",
             store=self.store.url,
-            **{"created_at": self._clock, "job": "train.py", "command": ["python", "train.py", *args], **fields},
+            **{
+                "environment": Environment(),
+                "provider": "local",
+                "created_at": self._clock,
+                "job": "train.py",
+                "command": ["python", "train.py", *args],
+                **fields,
+            },
         )
         records = run_records(self.store, spec.run_id)
         self.store.put(records.prefix + CODE, tar)

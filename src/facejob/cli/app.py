@@ -73,6 +73,7 @@ _GROUPS: list[tuple[str, str, dict[str, Any]]] = [
             "show": runs.show,
             "receipt": runs.receipt,
             "diff": history.diff,
+            "rerun": run.rerun,
             "edit": history.edit,
             "wait": runs.wait,
             "cancel": runs.cancel,

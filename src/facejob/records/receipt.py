@@ -104,6 +104,7 @@ class Receipt(Record):
     inputs: list[Input]
     packages: dict[str, str]
     resumed_from: str | None
+    rerun_of: str | None = None
     earlier_tries: list[str]
     sweep_id: str | None
     published: list[Publication]

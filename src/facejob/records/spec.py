@@ -77,6 +77,8 @@ class Spec(Record):
     command: list[str]
     args: list[str] | None = None
     """As typed, with their placeholders. The command ends with them, filled in."""
+    command_template: list[str] | None = None
+    """A command that the user wrote, with its placeholders."""
     name: str | None = None
     tags: list[str] = []
     note: str | None = None
@@ -134,6 +136,7 @@ class Spec(Record):
     """How long its host waits for another run."""
     spot: bool = False
     sweep: str | None = None
+    rerun_of: RunId | None = None
 
     metric_files: list[str] = []
     """Globs of the files with the final metrics, where no library's own are meant."""

@@ -1,18 +1,20 @@
-"""`run` and `sweep`."""
+"""`run`, `runs rerun` and `sweep`."""
 
 import inspect
 import shlex
 import sys
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Exit, Option
+from typer import Argument, Context, Exit, Option
 
 from facejob.base.errors import FacejobError
-from facejob.cli.commands.options import Gates, JobName, Json, NoGate, Store, Yes, client_for
+from facejob.cli.commands.options import Gates, JobName, Json, NoGate, RunName, Store, Yes, client_for
 
 if TYPE_CHECKING:
+    from facejob.records.receipt import Receipt
     from facejob.runner.client import Client
     from facejob.runner.plan.plan import Plan
     from facejob.runner.plan.request import RunRequest
@@ -117,12 +119,13 @@ def _pairs(flag: str, typed: Iterable[str] | None) -> dict[str, str]:
     return pairs
 
 
-def _with_request_flags(command: Callable[..., None]) -> Callable[..., None]:
+def _with_request_flags(command: Callable[..., None], without: Iterable[str] = ()) -> Callable[..., None]:
     """Typer reads the signature, so the flags of `_request` are put in place of `**flags`."""
     own = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
-    shared = inspect.signature(_request).parameters.values()
-    command.__signature__ = inspect.Signature([*shared, *own])  # type: ignore[attr-defined]
-    command.__annotations__ = {parameter.name: parameter.annotation for parameter in (*shared, *own)}
+    shared = [p for p in inspect.signature(_request).parameters.values() if p.name not in without]
+    parameters = sorted([*shared, *own], key=lambda parameter: parameter.default is not parameter.empty)
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
 
 
@@ -140,41 +143,88 @@ def confirming(client: "Client", yes: bool) -> Callable[["Plan"], bool]:
 
 DryRun = Annotated[bool, Option("--dry-run", help="Show the plan. Build, upload and rent nothing.")]
 
+Name = Annotated[str | None, Option(metavar="TEXT", help="Works wherever the run's id does.")]
+Detach = Annotated[bool, Option("--detach", help="Return once it has started. A driver goes on in the background.")]
+
 
 @_with_request_flags
 def run(
-    name: Annotated[str | None, Option(metavar="TEXT", help="Works wherever the run's id does.")] = None,
+    name: Name = None,
     dry_run: DryRun = False,
-    detach: Annotated[
-        bool, Option("--detach", help="Return once it has started. A driver goes on in the background.")
-    ] = False,
+    detach: Detach = False,
     yes: Yes = False,
     as_json: Json = False,
     **flags: Any,
 ) -> None:
     """Run a job and store its outputs."""
+    from facejob.runner.plan.plan import make_plan
+
     request = _request(**flags).model_copy(update={"name": name})
     with client_for(request.store, as_json, request.fallback_store) as client:
-        if dry_run:
-            from facejob.cli.views.plan import print_plan
-            from facejob.runner.plan.dry_run import plan_only
+        receipt = _carry_out(client, make_plan(client, request), dry_run, detach, yes, as_json)
+    raise _exit(receipt, detach)
 
-            print_plan(client, plan_only(client, request), as_json=as_json)
-            return
-        from facejob.cli.views.receipt import print_receipt
-        from facejob.runner.drive.start import run_job
 
-        try:
-            receipt = run_job(client, request, confirming(client, yes), detach=detach)
-        except KeyboardInterrupt:
-            if client.reporter.cancelled.is_set():
-                where = f" --store {shlex.quote(request.store)}" if request.store else ""
-                client.reporter.note(f"stopped waiting. The host goes on saving: see `facejob runs wait last{where}`.")
-            raise
-        client.reporter.close()
-        print_receipt(receipt, as_json=as_json, store=request.store)
+def _carry_out(
+    client: "Client", plan: "Plan", dry_run: bool, detach: bool, yes: bool, as_json: bool
+) -> "Receipt | None":
+    if dry_run:
+        from facejob.cli.views.plan import print_plan
+        from facejob.runner.plan.dry_run import with_sizes_and_quote
+
+        print_plan(client, with_sizes_and_quote(client, plan), as_json=as_json)
+        return None
+    from facejob.cli.views.receipt import print_receipt
+    from facejob.runner.drive.start import run_plan
+
+    store = plan.request.store
+    try:
+        receipt = run_plan(client, plan, confirming(client, yes), detach=detach)
+    except KeyboardInterrupt:
+        if client.reporter.cancelled.is_set():
+            where = f" --store {shlex.quote(store)}" if store else ""
+            client.reporter.note(f"stopped waiting. The host goes on saving: see `facejob runs wait last{where}`.")
+        raise
+    client.reporter.close()
+    print_receipt(receipt, as_json=as_json, store=store)
+    return receipt
+
+
+def _exit(receipt: "Receipt | None", detach: bool) -> Exit:
+    if not receipt:
+        return Exit(0)
     was_started = not receipt.no_host and receipt.status != "cancelled"
-    raise Exit(0 if detach and was_started else receipt.exit)
+    return Exit(0 if detach and was_started else receipt.exit)
+
+
+@partial(_with_request_flags, without=("job", "command", "preset", "extras", "groups", "ship", "dockerignore"))
+def rerun(
+    context: Context,
+    run: RunName,
+    name: Name = None,
+    unpinned: Annotated[bool, Option("--unpinned", help="Resolve the packages' versions anew.")] = False,
+    dry_run: DryRun = False,
+    detach: Detach = False,
+    yes: Yes = False,
+    as_json: Json = False,
+    **flags: Any,
+) -> None:
+    """Run stored code again, with its packages, inputs and arguments. Flags override."""
+    from facejob.cli.views.rerun import confirm_foreign, mention_other_versions
+    from facejob.runner.plan.rerun.plan import plan_rerun
+    from facejob.runner.runs.lookup import find_run
+
+    asked = _request(**flags).model_copy(update={"name": name})
+    sources = {flag: context.get_parameter_source(flag) for flag in (*flags, "name")}
+    typed = [flag for flag, source in sources.items() if source and source.name == "COMMANDLINE"]
+    with client_for(asked.store, as_json, asked.fallback_store) as client:
+        earlier = find_run(client, run)
+        plan = plan_rerun(earlier, asked, typed, pinned=not unpinned)
+        if not earlier.ours and not dry_run:
+            confirm_foreign(earlier, plan, yes=yes)
+        if receipt := _carry_out(client, plan, dry_run, detach, yes, as_json):
+            mention_other_versions(earlier, receipt)
+    raise _exit(receipt, detach)
 
 
 @_with_request_flags

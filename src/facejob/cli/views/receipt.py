@@ -124,5 +124,6 @@ def _provenance(receipt: Receipt) -> list[tuple[str, object]]:
             and f"Python {receipt.packages.get('python')} and {len(receipt.packages) - 1} more (see --json)",
         ),
         ("resumed", receipt.resumed_from),
+        ("rerun of", receipt.rerun_of),
         ("sweep", receipt.sweep_id),
     ]

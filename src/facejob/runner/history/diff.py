@@ -1,23 +1,19 @@
 """What differs between two runs."""
 
 import difflib
-import hashlib
-import io
 import shlex
-import tarfile
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from facejob.base.errors import CorruptError
 from facejob.base.text import readable_name
 from facejob.base.units import MIB, size
 from facejob.metrics.names import flat
 from facejob.records.base import Model
 from facejob.records.receipt import Receipt
+from facejob.runner.runs.code import code_members
 from facejob.runner.runs.receipt import make_receipt
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.status import look_at
-from facejob.store.layout import CODE
 
 _LARGEST_TEXT, _MOST_LINES = MIB, 20_000
 
@@ -103,19 +99,7 @@ def changes(a: Mapping[str, Any], b: Mapping[str, Any]) -> list[Change]:
 
 
 def _code_of(run: Run) -> dict[str, bytes]:
-    records = run.records(run.spec.store)
-    data = records.store.get(records.prefix + CODE)
-    try:
-        if hashlib.sha256(data).hexdigest() == run.spec.code.sha256:
-            with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as tar:
-                return {
-                    readable_name(member.name): data[member.offset_data : member.offset_data + member.size]
-                    for member in tar
-                    if member.isfile()
-                }
-    except tarfile.TarError:
-        pass
-    raise CorruptError(f"the stored code of run {run.id} fails its SHA-256.")
+    return {readable_name(member.name): content for member, content in code_members(run) if member.isfile()}
 
 
 def code_changes(a: Mapping[str, bytes], b: Mapping[str, bytes]) -> list[FileChange]:

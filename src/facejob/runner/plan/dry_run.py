@@ -12,7 +12,10 @@ from facejob.runner.plan.request import RunRequest
 
 
 def plan_only(client: Client, request: RunRequest, cells: list[Mapping[str, Any]] | None = None) -> Plan:
-    plan = make_plan(client, request, cells)
+    return with_sizes_and_quote(client, make_plan(client, request, cells))
+
+
+def with_sizes_and_quote(client: Client, plan: Plan) -> Plan:
     for given in plan.spec.inputs:
         if path := path_here(given):
             from facejob.inputs.local_tree import scan

@@ -3,7 +3,7 @@
 import math
 import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +21,7 @@ from facejob.jobs import builtin_names
 from facejob.metrics.gates import Gate
 from facejob.providers.gpus import GpuRequest
 from facejob.providers.registry import DEFAULT_PROVIDER, check_name, renting_providers, traits_of
+from facejob.providers.traits import Traits
 from facejob.records.ids import new_run_id
 from facejob.records.labels import checked_labels
 from facejob.records.outside import portable_output, stored_globs
@@ -34,6 +35,7 @@ from facejob.runner.plan.quote import Quote
 from facejob.runner.plan.request import RunRequest
 from facejob.runner.plan.resources import check_resources
 from facejob.runner.plan.sizing import sized
+from facejob.store.protocol import Store
 from facejob.store.registry import STORES, scheme_of, store_kind
 
 
@@ -55,6 +57,8 @@ class Plan:
     left_to_set_up: list[str] = field(default_factory=list)
     """A real run stops at these. A dry run lists them."""
     notes: list[str] = field(default_factory=list)
+    repeated_inputs: dict[str, Callable[[Store, Traits], Input]] = field(default_factory=dict)
+    """Each prepares an input that must be as an earlier run had it."""
 
     @property
     def rented(self) -> bool:
@@ -82,17 +86,22 @@ def resolve_job(request: RunRequest) -> Job:
     raise FacejobError(f"there is no job {request.job}. {known} A script is given as its path: train.py.")
 
 
-def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]] | None = None) -> Plan:
+def make_plan(
+    client: Client, request: RunRequest, cells: list[Mapping[str, Any]] | None = None, *, job: Job | None = None
+) -> Plan:
     labels = checked_labels(request.name, request.tags, request.note)
-    job = resolve_job(request)
+    job = job or resolve_job(request)
     declared = job.declared
     typed_inputs = {**declared.inputs, **request.inputs}
     inputs = [
         parse_input(name, source, Path.cwd() if name in request.inputs else job.root or Path.cwd())
         for name, source in typed_inputs.items()
     ]
+    inputs += job.earlier_inputs
+    typed_inputs |= {given.name: given.source for given in job.earlier_inputs}
     readable = {given.name: readable_path(given) for given in inputs}
     variants = [job.variant({**request.params, **cell}, readable) for cell in cells or [{}]]
+    unfilled = {key: f"{{{key}}}" for key in variants[0].params}
     gpu = request.gpu or declared.gpu
     named = request.on or client.settings.on
     providers = [check_name(named)] if named else renting_providers() if gpu else [DEFAULT_PROVIDER]
@@ -104,7 +113,8 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         gpu = None  # A job's GPU is what to rent. This machine has what it has.
     if gpu:
         GpuRequest.parse(gpu)
-    job, gpu = sized(job, variants, readable, gpu, request.nodes)
+    if not declared.script:
+        job, gpu = sized(job, variants, readable, gpu, request.nodes)
     timeout = request.timeout or declared.timeout or (job.rented_timeout if traits.rents else None)
     local = [path for given in inputs if (path := path_here(given))]
     selection = job.select([*local, *request.not_code, *not_code(client)])
@@ -115,6 +125,7 @@ def make_plan(client: Client, request: RunRequest, cells: list[Mapping[str, Any]
         job=job.name,
         command=[],
         args=list(request.args),
+        command_template=job.variant(unfilled, readable).command if declared.command and unfilled else None,
         name=labels.name,
         tags=labels.tags,
         note=labels.note,

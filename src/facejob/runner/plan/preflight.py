@@ -40,9 +40,11 @@ def preflight(client: Client, plan: Plan) -> Bundle:
         check_rights(client, spec.publish, public=False)
     probing.result()
     spec.code = spec.code.model_copy(update={"sha256": code.sha256, **git.result()})
-    store = host_store(client, spec)
+    store, traits = host_store(client, spec), traits_of(spec.provider)
     spec.inputs = [
-        prepare_input(client, given, plan.typed_inputs[given.name], store, traits_of(spec.provider))
+        plan.repeated_inputs[given.name](store, traits)
+        if given.name in plan.repeated_inputs
+        else prepare_input(client, given, plan.typed_inputs[given.name], store, traits)
         for given in spec.inputs
     ]
     inherited = 0

@@ -110,6 +110,7 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
         inputs=[given.model_copy(update={"digest": given.digest or digests.get(given.name)}) for given in spec.inputs],
         packages=result.packages if result else {},
         resumed_from=spec.resume,
+        rerun_of=spec.rerun_of,
         earlier_tries=list(spec.earlier_tries),
         sweep_id=spec.sweep,
         published=published.commits if published else [],

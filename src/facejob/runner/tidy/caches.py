@@ -60,7 +60,7 @@ class Caches:
         """One may lie on top of another, so none goes while a job runs in any."""
         here = [run.id for run in self._live if not run.traits.uses_containers]
         seen: set[int] = set()
-        for folder in sorted(path for path in self._client.cache.glob("environments/*") if path.is_dir()):
+        for folder in sorted(path for path in self._client.cache.glob("environments/*/") if not path.is_symlink()):
             kept = f"run {some(here)} may use it" if here else None
             yield Cached("environments", folder.name, size_on_disk(folder, seen), kept, partial(_remove, folder))
 
@@ -147,6 +147,9 @@ def size_on_disk(folder: Path, seen: set[int] | None = None) -> int:
 
 
 def _remove(folder: Path) -> None:
-    """It loses its name first, so that no run takes half an environment for a whole one."""
+    """It loses its names first, so that no run takes half an environment for a whole one."""
+    for other in folder.parent.iterdir():
+        if other.is_symlink() and os.readlink(other) == folder.name:
+            other.unlink(missing_ok=True)
     with suppress(FileNotFoundError):
         shutil.rmtree(folder.rename(folder.with_name(f"removed-{os.urandom(6).hex()}")))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from facejob.images.selection import Selection
-from facejob.records.spec import Environment
+from facejob.records.spec import Environment, Input
 from facejob.runner.plan.jobs.project import ProjectJob
 
 LocalInputs = Mapping[str, Path | None]
@@ -43,6 +43,8 @@ class Job:
     rented_timeout: str = "1h"
     expected_minutes: float | None = None
     working_disk_gb: int = 0
+    earlier_inputs: Sequence[Input] = ()
+    """Those of the run that it repeats."""
 
     def placed(self, glob: str, *, inputs: Sequence[str] = (), anywhere: bool = False) -> str:
         """A glob that starts where the job does, as one that starts at the top of the code."""

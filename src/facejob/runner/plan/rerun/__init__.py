@@ -1,0 +1,1 @@
+"""`runs rerun`: a plan from what an earlier run stored."""
