@@ -1,40 +1,26 @@
 """On a real node."""
 
 import json
+import signal
 
 import pytest
 
-from tests.rigs import engine as engines
+from tests.providers.shell_checks import check_shell_and_forward
 from tests.rigs.cluster import cluster as start_cluster
 from tests.rigs.processes import until
-from tests.rigs.user import User
 
 pytestmark = pytest.mark.xdist_group("kubernetes")
 
 
 @pytest.fixture(scope="module")
 def cluster(engine, tmp_path_factory):
-    """The node has no network, so its base image is one that has the agent's packages already."""
-    builder = User(tmp_path_factory.mktemp("builder"), **engines.ENV)
-    builder.write("train.py", "")
-    image = builder.json("image", "build", "train.py")["image"]
-    with start_cluster(tmp_path_factory.mktemp("node"), image) as node:
-        node.image = image
+    with start_cluster(tmp_path_factory.mktemp("node")) as node:
         yield node
 
 
 @pytest.fixture
 def member(user, cluster, prefix):
-    user.wrapper = cluster.enter
-    user.env |= {
-        "KUBECONFIG": str(cluster.folder / "kubeconfig"),
-        "FACEJOB_ON": "kubernetes",
-        "FACEJOB_BASE_IMAGE": cluster.image,
-        "FACEJOB_DOCKER_NETWORK": "host",
-        "FACEJOB_STORE": f"s3://bucket/{prefix}?endpoint={cluster.endpoint}",
-        "PYTHONWARNINGS": "ignore",
-    }
-    yield user
+    yield cluster.admit(user, prefix)
     assert cluster.kubectl("get", "jobs,secrets,pvc", "-o", "name") == ""
 
 
@@ -60,6 +46,7 @@ def test_a_deleted_pod_keeps_its_checkpoint_and_resumes(member, cluster):
         if not os.path.exists("last.pt"):
             signal.signal(15, lambda *_: (write("tmp", b"saved"), os.rename("tmp", "last.pt"), sys.exit(143)))
             print("training"); time.sleep(200)
+        assert os.environ["PATH"].endswith(":/usr/local/nvidia/bin") and "nvidia/lib64" in os.environ["LD_LIBRARY_PATH"]
         write("model.pt", open("last.pt", "rb").read() + b" and resumed")
     """)
     process = member.start("run", "train.py", "--output", "model.pt", "--timeout", "5m", "--json")
@@ -80,3 +67,43 @@ def test_held_outputs_outlive_the_pod(member, cluster, prefix):
         cluster.kubectl("delete", "pods", "--all")
     member.finish(process, expect=None)
     assert member.json("recover", "last")["status"] == "succeeded" and member.files() == {"model.pt": b"w"}
+
+
+@pytest.mark.parametrize("storage_class", ["shared", ""])
+def test_two_nodes_go_on_together_after_a_pod_is_deleted(member, cluster, storage_class):
+    member.env["FACEJOB_KUBERNETES_SHARED_STORAGE_CLASS"] = storage_class
+    member.script("""
+        rank = os.environ["FACEJOB_NODE_RANK"]
+        if os.environ.get("FACEJOB_RESUMED"):
+            print("found", sorted(os.listdir("ckpt"))); write("host.txt", rank.encode()); sys.exit()
+        os.makedirs("ckpt", exist_ok=True); write(f"ckpt/rank{rank}.pt", b"w")
+        time.sleep(3); print("saved on", rank); time.sleep(200)
+    """)
+    process = member.start("run", "train.py", "--nodes", 2, "--cpus", 1, "--json")
+    assert any(b"saved on 1" in line for line in iter(process.stderr.readline, b""))
+    assert "Indexed" in cluster.kubectl("get", "jobs", "-o", "yaml")
+    cluster.kubectl("delete", cluster.kubectl("get", "pods", "-o", "name").split()[-1], "--wait=false")
+    assert member.finish(process).stderr.count("found ['rank0.pt', 'rank1.pt']") == 2
+    files = member.files()
+    assert storage_class or (files["host.txt"], files["host.node1.txt"]) == (b"0", b"1")
+
+
+def test_a_restricted_namespace_gets_a_pod_that_it_accepts_or_says_why_not(member, cluster):
+    cluster.kubectl("create", "namespace", "strict")
+    cluster.kubectl("label", "namespace", "strict", "pod-security.kubernetes.io/enforce=restricted")
+    member.env |= {"FACEJOB_KUBERNETES_NAMESPACE": "strict", "FACEJOB_KUBERNETES_NODE_SELECTOR": "pool=none"}
+    member.script("")
+    assert "hostNetwork=true" in member.error("run", "train.py")
+
+    del member.env["FACEJOB_DOCKER_NETWORK"]
+    member.env["FACEJOB_KUBERNETES_TOLERATIONS"] = "team=faces:NoSchedule"
+    process = member.start("run", "train.py", "--gpu", "any")
+    [pod] = until(lambda: json.loads(cluster.kubectl("get", "pods", "-n", "strict", "-o", "json"))["items"], pause=1)
+    assert {"nvidia.com/gpu", "team"} <= {toleration["key"] for toleration in pod["spec"]["tolerations"]}
+    assert pod["spec"]["nodeSelector"] == {"pool": "none"} and pod["spec"]["securityContext"]["runAsNonRoot"]
+    process.send_signal(signal.SIGINT)
+    member.finish(process, expect=1)
+
+
+def test_a_shell_and_a_port(member, cluster):
+    cluster.in_its_network(lambda: check_shell_and_forward(member))

@@ -3,18 +3,23 @@
 `python -m tests.rigs.cluster FOLDER` is its first process. Commands join it through `nsenter`.
 """
 
+import ctypes
 import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager, suppress
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
+from tests.rigs import engine as engines
 from tests.rigs import s3
-from tests.rigs.processes import ROOT, Missing, listens, program, until
+from tests.rigs.namespaces import adopt_orphans, descendants_with, first_process
+from tests.rigs.processes import Missing, listens, program, until
+from tests.rigs.user import User
 
 NODE_IP, SERVER, TOKEN = "10.77.0.1", "https://127.0.0.1:6443", "token-for-tests"
 _PROGRAMS = ("etcd", "kube-apiserver", "kube-controller-manager", "kube-scheduler", "kubelet", "kubectl", "containerd")
@@ -27,6 +32,35 @@ class Cluster:
     """Put it before a command to run that in the node's network."""
     endpoint: str
     """Of an S3 server in that network."""
+    image: str
+
+    def admit(self, user, prefix):
+        """The user's commands then run in the node's network, and send their jobs to it."""
+        user.wrapper = self.enter
+        user.env |= {
+            "KUBECONFIG": str(self.folder / "kubeconfig"),
+            "FACEJOB_ON": "kubernetes",
+            "FACEJOB_BASE_IMAGE": self.image,
+            "FACEJOB_DOCKER_NETWORK": "host",
+            "FACEJOB_STORE": f"s3://bucket/{prefix}?endpoint={self.endpoint}",
+            "PYTHONWARNINGS": "ignore",
+            "PATH": f"{user.env['PATH']}:{os.path.dirname(program('kubectl'))}",
+        }
+        return user
+
+    def in_its_network(self, work):
+        """On a thread of its own, since each thread has a network."""
+
+        def join_and_work():
+            with open(f"/proc/{self.enter[2]}/ns/net") as network:
+                assert not ctypes.CDLL(None).setns(network.fileno(), 0)
+            return work()
+
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(join_and_work).result()
+
+    def processes_of(self, rank):
+        return descendants_with(psutil.Process(int(self.enter[2])), "FACEJOB_NODE_RANK", str(rank))
 
     def kubectl(self, *arguments):
         command = [*self.enter, program("kubectl"), "--kubeconfig", self.folder / "kubeconfig", *arguments]
@@ -43,11 +77,18 @@ class Cluster:
 
 
 @contextmanager
-def cluster(folder, image):
+def cluster(folder, lent=()):
+    """The node has no network, so its base image has the agent's packages already. Pods see the `lent` folders."""
     for name in (*_PROGRAMS, "ctr", "minio", "ip"):
         program(name)
     if os.getuid() != 0:
         raise Missing("a Kubernetes node needs root")
+    builder = User(folder / "builder", **engines.ENV)
+    builder.write("train.py", "")
+    image = builder.json("image", "build", "train.py")["image"]
+    container = json.loads(subprocess.check_output([program("ctr"), "oci", "spec"]))
+    container["mounts"] += [{"source": p, "destination": p, "type": "bind", "options": ["rbind", "ro"]} for p in lent]
+    (folder / "container.json").write_text(json.dumps(container))
     subprocess.run(
         ["docker", "build", "-q", "-t", "facejob/sandbox:1", "-"],
         input=f'FROM {image}\nCMD ["sleep", "infinity"]'.encode(),
@@ -55,29 +96,8 @@ def cluster(folder, image):
         capture_output=True,
     )
     subprocess.run(["docker", "save", "-o", folder / "images.tar", image, "facejob/sandbox:1"], check=True)
-    command = [
-        "unshare",
-        "-m",
-        "-n",
-        "-p",
-        "-f",
-        "--mount-proc",
-        "--kill-child",
-        sys.executable,
-        "-m",
-        __name__,
-        folder,
-    ]
-    with (folder / "log").open("w") as log:
-        node = subprocess.Popen(command, cwd=ROOT, stdout=log, stderr=log)
-    try:
-        until(lambda: (folder / "ready").exists() or node.poll() is not None, 200)
-        assert node.poll() is None, (folder / "log").read_text()
-        first = psutil.Process(node.pid).children()[0].pid
-        yield Cluster(folder, ["nsenter", "-t", str(first), "-n"], (folder / "ready").read_text())
-    finally:
-        node.kill()
-        node.wait()
+    with first_process(__name__, folder) as first:
+        yield Cluster(folder, ["nsenter", "-t", str(first.pid), "-n"], (folder / "ready").read_text(), image)
 
 
 def _isolate(folder):
@@ -126,6 +146,9 @@ def _write_configs(folder):
             restrict_oom_score_adj = true
             disable_apparmor = true
             cni = {{bin_dir = "/usr/lib/cni", conf_dir = "{folder}/cni"}}
+            [plugins."io.containerd.grpc.v1.cri".containerd.runtimes.runc]
+            runtime_type = "io.containerd.runc.v2"
+            base_runtime_spec = "{folder}/container.json"
         """,
     }
     for name, text in files.items():
@@ -155,24 +178,27 @@ def _run_node(folder):
     until(lambda: os.path.exists("/run/containerd/containerd.sock"))
     subprocess.run([program("ctr"), "-n", "k8s.io", "images", "import", folder / "images.tar"], check=True)
     until(lambda: listens(6443) and kubectl("get --raw /readyz").returncode == 0, 120, 0.5)
-    shared = "--kubeconfig kubeconfig --leader-elect=false --secure-port 0"
-    start("kube-controller-manager", shared)
-    start("kube-scheduler", shared)
+    common = "--kubeconfig kubeconfig --leader-elect=false --secure-port 0"
+    start("kube-controller-manager", common)
+    start("kube-scheduler", common)
     start("kubelet", f"--config kubelet.json --kubeconfig kubeconfig --node-ip {NODE_IP} --hostname-override node")
     spec = {"capacity": {"storage": "100Gi"}, "accessModes": ["ReadWriteOnce"]}
+    shared = {"accessModes": ["ReadWriteMany"], "storageClassName": "shared"}
     volumes = [
         {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": f"disk-{n}"}}
-        | {"spec": spec | {"hostPath": {"path": f"{folder}/disk-{n}", "type": "DirectoryOrCreate"}}}
-        for n in range(12)
+        | {
+            "spec": spec
+            | (shared if n < 4 else {})
+            | {"hostPath": {"path": f"{folder}/disk-{n}", "type": "DirectoryOrCreate"}}
+        }
+        for n in range(20)
     ]
     kubectl("create -f -", json.dumps({"apiVersion": "v1", "kind": "List", "items": volumes})).check_returncode()
     with s3.minio(folder / "minio") as server:
         until(lambda: " Ready" in kubectl("get nodes").stdout and not kubectl("get sa default").returncode, 120, 0.5)
         (folder / "starting").write_text(server.endpoint)
         (folder / "starting").rename(folder / "ready")
-        while True:  # As the first process, we inherit every orphan.
-            with suppress(ChildProcessError):
-                os.wait()
+        adopt_orphans()
 
 
 if __name__ == "__main__":

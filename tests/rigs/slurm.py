@@ -10,12 +10,11 @@ import shlex
 import subprocess
 import sys
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-import psutil
-
 from tests.rigs import engine as engines
+from tests.rigs.namespaces import adopt_orphans, descendants_with, first_process
 from tests.rigs.processes import ROOT, Missing, program, until
 
 ADDRESS, NAME = "10.79.0.1", "cluster"
@@ -81,12 +80,10 @@ class Slurm:
         return self("squeue --noheader --array --format %i").split()
 
     def processes_on(self, node):
-        found = []
-        for process in self.first.children(recursive=True):
-            with suppress(psutil.Error):
-                if process.environ().get("SLURMD_NODENAME") == node:
-                    found.append(process)
-        return found
+        return descendants_with(self.first, "SLURMD_NODENAME", node)
+
+    def agents(self):
+        return [one for node in ("n1", "n2") for one in self.processes_on(node) if "--stdin" in one.cmdline()]
 
     @contextmanager
     def login_node(self):
@@ -111,16 +108,8 @@ def slurm_cluster(folder):
         program(name)
     if os.getuid() != 0:
         raise Missing("a Slurm cluster needs root")
-    command = ["unshare", "-m", "-n", "-p", "-u", "-f", "--mount-proc", "--kill-child", sys.executable, "-m", __name__]
-    with (folder / "log").open("w") as log:
-        cluster = subprocess.Popen([*command, folder], cwd=ROOT, stdout=log, stderr=log)
-    try:
-        until(lambda: (folder / "ready").exists() or cluster.poll() is not None, 100)
-        assert cluster.poll() is None, (folder / "log").read_text()
-        yield Slurm(folder, psutil.Process(cluster.pid).children()[0])
-    finally:
-        cluster.kill()
-        cluster.wait()
+    with first_process(__name__, folder) as first:
+        yield Slurm(folder, first)
 
 
 def _run_cluster(folder):
@@ -147,9 +136,7 @@ def _run_cluster(folder):
     ask = [program("sinfo"), "--noheader", "--partition=main", "--format=%D %t"]
     until(lambda: subprocess.run(ask, env=env, capture_output=True, text=True).stdout == "2 idle\n", 90, 0.2)
     (folder / "ready").touch()
-    while True:  # As the first process, we inherit every orphan.
-        with suppress(ChildProcessError):
-            os.wait()
+    adopt_orphans()
 
 
 if __name__ == "__main__":

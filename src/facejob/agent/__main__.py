@@ -46,7 +46,7 @@ def main() -> int:
     if rank := own_rank(launch):
         from facejob.agent.nodes.follower import Follower
 
-        return Follower(launch, rank).live()
+        return Follower(launch, rank, in_container="--in-container" in sys.argv).live()
     listen_for_ssh(launch.folder)
     if launch.shared and "--stdin" not in sys.argv:
         from facejob.agent.lease.keeper import Keeper

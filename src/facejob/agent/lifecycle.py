@@ -248,6 +248,8 @@ class Agent:
         work = self._folder.work if start else self._folder.root / "nothing"
         work.mkdir(exist_ok=True)
         tree = Tree(work, self._spec, self._outside if start else None)
+        if start and self._folder.merged.exists():
+            tree = Tree(self._folder.merged, self._spec)
         watcher = Watcher(tree, Outbox(self._folder, self._log.say), self._spec.checkpoints)
         if start:
             tree.leave_out_code(start.shipped, start.code_hashes)

@@ -17,12 +17,11 @@ from facejob.agent.job.limits import Limits, Stop
 from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess, RunningJob, command_for
 from facejob.agent.job.restarts import note_started_over
-from facejob.agent.job.restoring import answer_to_earlier_paths
 from facejob.agent.job.staging import Staged, activate, fetch_code, installed_packages, installing_environment, stage
 from facejob.agent.nodes.gang import Gang
 from facejob.agent.nodes.lead import Lead
+from facejob.agent.outputs.job_tree import job_tree
 from facejob.agent.outputs.outbox import Outbox
-from facejob.agent.outputs.tree import Tree
 from facejob.agent.outputs.verdicts import JobEnd
 from facejob.agent.outputs.watcher import Watcher
 from facejob.agent.outside.files import Outside
@@ -38,7 +37,6 @@ from facejob.providers.gpus import GpuRequest
 from facejob.providers.host_folder import HostFolder
 from facejob.records.launch import Launch
 from facejob.records.progress import Ending
-from facejob.store.upload import stamp_of
 
 T = TypeVar("T")
 _MOST_WATCHED_MODELS = 1000
@@ -101,7 +99,7 @@ class Supervisor:
         activate(launch, staged := self._finish(staging), self.folder)
         if launch.nodes:
             self.heartbeats.update(detail="waiting for the other nodes")
-        if stop := self.lead.gather(records):
+        if stop := self.lead.gather(records, resume_from):
             raise _NeverStarted(stop)
         return staged
 
@@ -185,14 +183,8 @@ class Supervisor:
         """Also returns the stamps of the code, which is no output."""
         spec, folder, restored = self.launch.spec, self.folder, staged.restored
         entries = restored.entries if restored else {}
-        for note in (*(restored.notes if restored else ()), *self.outside.put_back()):
-            self.log.say(note)
-        answer_to_earlier_paths(spec.earlier_folders, folder, in_container=self.in_container)
-        tree = Tree(folder.work, spec)
-        shipped = {name: stamp_of(found) for name, _, found in tree.walk() if name not in entries}
-        tree.leave_out_code(shipped, staged.code_hashes)
-        tree.outside = self.outside
-        self.outside.begin()
+        tree, shipped = job_tree(spec, folder, staged, self.outside, self.log.say, in_container=self.in_container)
+        tree = self.lead.tree_to_store(tree, folder)
         folder.journal.unlink(missing_ok=True)
         shutil.rmtree(folder.spool, ignore_errors=True)
         watcher = Watcher(tree, Outbox(folder, self.log.say), spec.checkpoints)
@@ -203,7 +195,9 @@ class Supervisor:
             inherited = watcher.inherit(entries)
             sync.inherit(inherited, restored.point)
             saved = sorted((v for v in inherited if v.kind == restored.point.weight > Kind.PLAIN), key=lambda v: -v.at)
-            watcher.events.notice_reading(version.original for version in saved[:_MOST_WATCHED_MODELS])
+            watcher.events.notice_reading(
+                v.original.replace(str(folder.merged), str(folder.work)) for v in saved[:_MOST_WATCHED_MODELS]
+            )
             if restored.point.weight == Kind.MODEL:
                 watcher.on_new_model = lambda: self._notice_fresh_start(watcher)
         return watcher, shipped

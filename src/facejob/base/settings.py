@@ -24,6 +24,9 @@ PROJECT_SETTINGS = (
     "cuda",
     "kubernetes_namespace",
     "kubernetes_storage_class",
+    "kubernetes_shared_storage_class",
+    "kubernetes_node_selector",
+    "kubernetes_tolerations",
     "slurm_partition",
     "slurm_account",
     "slurm_qos",
@@ -55,6 +58,9 @@ class Settings:
     cloudflare_url: str = "https://api.cloudflare.com"
     kubernetes_namespace: str | None = None
     kubernetes_storage_class: str | None = None
+    kubernetes_shared_storage_class: str | None = None
+    kubernetes_node_selector: str | None = None
+    kubernetes_tolerations: str | None = None
     slurm_partition: str | None = None
     slurm_account: str | None = None
     slurm_qos: str | None = None

@@ -52,6 +52,8 @@ class HostFolder:
         self.kept_caches = self.lease / "caches"
         self.restarts = self.root / "restarts.json"
         self.nodes = self.root / ".nodes"
+        self.merged = self.nodes / "merged"
+        """Where nodes share no folder: the outputs of them all. It is stored in place of `work`."""
         self.batch = self.root / ".batch"
         """What a batch scheduler is given, and what it says."""
 

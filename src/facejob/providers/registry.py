@@ -91,7 +91,15 @@ PROVIDERS = Registry(
         ),
         "kubernetes": ProviderKind(
             "facejob.providers.kubernetes.provider:KubernetesProvider",
-            Traits(limits_memory=True, restarts=3, has_timer=True, takes_whole_sweep=True),
+            Traits(
+                limits_memory=True,
+                limits_cpus=True,
+                spans_nodes=True,
+                has_shell=True,
+                restarts=3,
+                has_timer=True,
+                takes_whole_sweep=True,
+            ),
         ),
     },
 )

@@ -87,6 +87,7 @@ class Nodes(Model):
     key: str = Field(repr=False)
     patience: float
     """How long they wait for each other to come."""
+    share_a_folder: bool = True
 
 
 class Launch(Record):

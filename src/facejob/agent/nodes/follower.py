@@ -9,30 +9,36 @@ import threading
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import cached_property, partial
 from pathlib import Path
 
 from facejob.agent.job.failure_reasons import explain_exit, memory_kills
 from facejob.agent.job.gpu import check_gpus
 from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess, command_for
-from facejob.agent.job.staging import fetch_code, installing_environment
+from facejob.agent.job.staging import activate, fetch_code, installing_environment, stage
+from facejob.agent.nodes.disk import OwnDisk
 from facejob.agent.nodes.link import Link, Message, with_secrets
-from facejob.base.errors import FacejobError
-from facejob.base.units import KIB, MIB
+from facejob.agent.nodes.merging import take_own_variants
+from facejob.agent.outputs.job_tree import job_tree
+from facejob.agent.outside.files import Outside
+from facejob.base.errors import Exit, FacejobError
+from facejob.base.units import KIB, MIB, duration
 from facejob.providers.gpus import GpuRequest
 from facejob.providers.host_folder import EXIT_INTERRUPTED, HostFolder
 from facejob.records.launch import Launch
-from facejob.records.progress import Rendezvous, Result
-from facejob.store.layout import run_records
+from facejob.records.progress import Heartbeat, Rendezvous, Result
+from facejob.store.layout import Records, run_records
 from facejob.store.logs import node_prefix
 from facejob.store.registry import open_store
 
 _LONGEST_LINE = 64 * KIB
 _NOT_FOUND = 127
+_STAGING_SECONDS = 120
 
 
 class Follower:
-    def __init__(self, launch: Launch, rank: int) -> None:
+    def __init__(self, launch: Launch, rank: int, *, in_container: bool) -> None:
         assert launch.nodes
         self._launch, self._nodes, self._rank = launch, launch.nodes, rank
         self._folder = HostFolder(os.path.realpath(launch.folder))
@@ -40,7 +46,8 @@ class Follower:
         os.environ.update(launch.env)
         with tempfile.NamedTemporaryFile(dir=self._folder.nodes) as file:  # The lead keeps the log.
             self._log = Log(Path(file.name), launch.secret_values())
-        self._sent = 0
+        self._sent, self._in_container = 0, in_container
+        self._disk: OwnDisk | None = None
         self._job: JobProcess | None = None
         self._closing, self._released = False, threading.Event()
         self._is_sealed = False
@@ -57,8 +64,10 @@ class Follower:
                 pass
             if self._job:
                 self._supervise(self._job, link)
-            while not self._closing and not self._released.wait(0.05):
-                pass
+                self._released.wait()
+        elif not self._closing and not self._is_sealed:
+            os.write(2, f"refused node 0 did not come within {duration(self._nodes.patience)}\n".encode())
+            return Exit.USAGE
         return 0 if self._is_sealed else EXIT_INTERRUPTED
 
     def _prepare(self) -> str | None:
@@ -72,20 +81,22 @@ class Follower:
             return str(error)
 
     def _install(self, script: str) -> str | None:
-        launch, access = self._launch, self._launch.stores[0]
-        records = run_records(open_store(access.url, access.credentials), launch.spec.run_id)
         with tempfile.TemporaryDirectory() as own:  # The lead writes the copy in the shared folder.
-            env = installing_environment(launch, fetch_code(launch, records, HostFolder(own)))
+            env = installing_environment(self._launch, fetch_code(self._launch, self._records, HostFolder(own)))
             installer = JobProcess(["/bin/sh", "-ec", script], self._folder.root, env, self._log)
             installer.exited.wait()
         installer.end_stragglers(self._folder.nodes, 0)
         return "its dependencies could not be installed; see the log" if installer.exit_code else None
 
+    @cached_property
+    def _records(self) -> Records:
+        access = self._launch.stores[0]
+        return run_records(open_store(access.url, access.credentials), self._launch.spec.run_id)
+
     def _find_lead(self) -> Link | None:
         """Its address is in the store, which all nodes reach. That of an earlier try leads nowhere."""
-        access, deadline = self._launch.stores[0], time.monotonic() + self._nodes.patience
-        records = run_records(open_store(access.url, access.credentials), self._launch.spec.run_id)
-        while not self._closing and time.monotonic() < deadline:
+        records, heard_at, last_beat = self._records, time.monotonic(), None
+        while not self._closing and time.monotonic() < heard_at + self._nodes.patience:
             with suppress(FacejobError, OSError):
                 if place := records.read(Rendezvous):
                     return Link(socket.create_connection((place.address, place.port), 5), self._nodes.key, leads=False)
@@ -94,7 +105,23 @@ class Follower:
                 if ended == "sealed" or ended.startswith("refused") or records.read(Result):
                     self._is_sealed = True
                     return None
-            time.sleep(records.store.pace / 2)
+                if (beat := records.read(Heartbeat)) != last_beat:  # It is there, and may fetch inputs for hours.
+                    heard_at, last_beat = time.monotonic(), beat
+            time.sleep(records.store.pace)
+        return None
+
+    def _stage(self, resume_from: str | None) -> str | None:
+        """On this node's own disk. Returns why it could not be done."""
+        spec, folder, in_container = self._launch.spec, self._folder, self._in_container
+        try:
+            self._records.store.retry_budget.reset(_STAGING_SECONDS)
+            code = fetch_code(self._launch, self._records, folder)
+            activate(self._launch, staged := stage(self._launch, self._records, folder, code, resume_from), folder)
+            take_own_variants(folder.work, self._rank)
+            outside = Outside(folder, spec, in_container=in_container)
+            self._disk = OwnDisk(job_tree(spec, folder, staged, outside, lambda _: None, in_container=in_container)[0])
+        except (FacejobError, OSError) as error:
+            return self._log.mask(str(error))
         return None
 
     def _listen(self, link: Link) -> None:
@@ -107,12 +134,20 @@ class Follower:
 
     def _obey(self, message: Message, link: Link) -> None:
         fields, job = message.fields, self._job
+        answer = partial(link.send, "answer", question=fields.pop("question", None))
         match message.kind:
+            case "stage":
+                answer(refusal=self._stage(**fields))
+            case "changes" if self._disk:
+                answer(**self._disk.changes(**fields)._asdict())
+            case "read" if self._disk:
+                data, stamp = self._disk.read(**fields)
+                answer(data=data, stamp=stamp)
             case "start":
                 self._start(fields["command"], fields["env"], fields["unset"], link)
-            case "writers" if job:
-                files = [(path, *writer[:3]) for path, _, writer in job.written()]
-                link.send("writers", question=fields["question"], files=files, living=job.living())
+            case "writers":
+                files = [(path, *writer[:3]) for path, _, writer in job.written()] if job else []
+                answer(files=files, living=job.living() if job else [])
             case "stop" if job and not job.exited.is_set():
                 job.ask_to_stop()
             case "kill" if job and not job.exited.is_set():
@@ -131,6 +166,8 @@ class Follower:
         except OSError as error:
             link.send("exited", exit_code=_NOT_FOUND, was_killed=False)
             link.send("finished", explanation=f"{words[0]} can't be run: {error.strerror}", cut_off=[])
+        if self._job and self._disk:
+            self._disk.writers = self._job.writers
 
     def _supervise(self, job: JobProcess, link: Link) -> None:
         grace, kills, kill_at = self._launch.spec.grace, memory_kills(), None

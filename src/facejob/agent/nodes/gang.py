@@ -9,14 +9,20 @@ from facejob.agent.job.failure_reasons import explain_exit, memory_kills
 from facejob.agent.job.limits import Limits, Stop
 from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess, Writer
+from facejob.agent.nodes.merging import Merger
 from facejob.agent.nodes.remote import RemoteNode, inode_of
+from facejob.base.threads import supervised
 
 _UNANSWERED_SECONDS = 20
+_MERGE_SECONDS = 0.25
 
 
 class Gang:
-    def __init__(self, own: JobProcess, others: Sequence[RemoteNode], limits: Limits, log: Log) -> None:
-        self._own, self._others, self._limits, self._log = own, others, limits, log
+    def __init__(
+        self, own: JobProcess, others: Sequence[RemoteNode], merger: Merger | None, limits: Limits, log: Log
+    ) -> None:
+        """`merger` is None if the nodes share a folder."""
+        self._own, self._others, self._merger, self._limits, self._log = own, others, merger, limits, log
         self.exited, self.exited_at = threading.Event(), 0.0
         self._first_failure: JobProcess | RemoteNode | None = None
         self._stopping, self._lock, self._memory_kills = False, threading.Lock(), memory_kills()
@@ -24,6 +30,16 @@ class Gang:
             node.on_exit = self._take_stock
         threading.Thread(target=self._wait_for_own, daemon=True).start()
         self._take_stock()
+        if merger:
+            supervised("merging the nodes' files", lambda: self._keep_merging(merger), log.report, self.exited)
+
+    def _keep_merging(self, merger: Merger) -> None:
+        """What is written once something has gone wrong waits for the last round, when its fate is known."""
+        pause = _MERGE_SECONDS
+        while not self.exited.wait(pause) and not self._stopping and not self._first_failure:
+            started = time.monotonic()
+            merger.merge()
+            pause = min(max(_MERGE_SECONDS, time.monotonic() - started), 10)
 
     def _wait_for_own(self) -> None:
         self._own.exited.wait()
@@ -53,10 +69,12 @@ class Gang:
         return self._own.was_killed or any(node.was_killed for node in self._others)
 
     def writers(self) -> dict[int, Writer]:
-        questions = [(node, node.ask_for_writers()) for node in self._others]
+        if self._merger:  # Nobody writes in the merged folder.
+            return {}
+        answers = [(node, node.ask("writers")) for node in self._others]
         writers = self._own.writers()
-        for node, question in questions:
-            writers = node.writers(question) | writers
+        for node, answer in answers:
+            writers = node.writers(answer) | writers
         return writers
 
     def ask_to_stop(self) -> None:
@@ -92,4 +110,17 @@ class Gang:
             else:
                 reason = f"on node 0, {explain_exit(self.exit_code, own_tail, folder, killed_for_memory=for_memory)}"
             self._limits.node_failure = Stop("failed", reason)
+        if self._merger:
+            self._merge_the_rest(self._merger)
+            return frozenset()
         return cut_off | {inode for node in self._others for path in node.cut_off if (inode := inode_of(path))}
+
+    def _merge_the_rest(self, merger: Merger) -> None:
+        limits = self._limits
+        try:
+            if not merger.merge(final=True, succeeded=not self._stopping and not self.exit_code):
+                lost = Stop("failed", "a node was lost before its files were fetched", interrupted=True)
+                limits.node_loss = limits.node_loss or lost
+        except OSError as error:
+            failure = Stop("failed", f"the nodes' files could not be gathered on node 0: {error.strerror}")
+            limits.node_failure = limits.node_failure or failure

@@ -1,22 +1,28 @@
 """Node 0's side: gathering the followers, starting the job on all nodes, and letting them go."""
 
 import os
+import shutil
 import socket
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import wait
 from contextlib import suppress
 
 from facejob.agent.job.limits import Limits, Stop
 from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess
+from facejob.agent.nodes.disk import OwnDisk
 from facejob.agent.nodes.gang import Gang
 from facejob.agent.nodes.link import Link, without_secrets
+from facejob.agent.nodes.merging import Merger
 from facejob.agent.nodes.remote import RemoteNode
 from facejob.agent.nodes.variables import LOOPBACK, free_port, node_variables, own_address
+from facejob.agent.outputs.tree import Tree
 from facejob.base.text import some
 from facejob.base.units import duration
-from facejob.records.launch import Launch
+from facejob.providers.host_folder import HostFolder
+from facejob.records.launch import Launch, Nodes
 from facejob.records.progress import Rendezvous
 from facejob.store.layout import NAMES, Records
 from facejob.store.retry import ServiceError
@@ -30,11 +36,42 @@ class Lead:
         self._address = own_address() if launch.nodes else LOOPBACK
         self._followers: dict[int, RemoteNode] = {}
         self._refusal: str | None = None
+        self._own_disk: OwnDisk | None = None
+        self._merger: Merger | None = None
 
-    def gather(self, records: Records) -> Stop | None:
+    def gather(self, records: Records, resume_from: str | None) -> Stop | None:
         """Wait until all other nodes are ready. Returns why they won't be."""
         if not (nodes := self._launch.nodes):
             return None
+        return self._wait_for_all(records, nodes) or (None if nodes.share_a_folder else self._stage_all(resume_from))
+
+    def _stage_all(self, resume_from: str | None) -> Stop | None:
+        """Each node gets the code, the inputs and the whole restore point."""
+        answers = {node.ask("stage", resume_from=resume_from): rank for rank, node in self._followers.items()}
+        while wait(answers, 0.1).not_done:
+            if stop := self._limits.stop():
+                return stop
+        for answer, rank in answers.items():
+            if answer.exception():
+                return Stop("failed", f"node {rank} was lost", interrupted=True)
+            if refusal := answer.result().fields["refusal"]:
+                return Stop("failed", f"node {rank} can't run the job: {refusal}")
+        return None
+
+    def tree_to_store(self, tree: Tree, folder: HostFolder) -> Tree:
+        """The job's own, or where nodes share no folder, one into which all of theirs are merged."""
+        if not self._launch.nodes or self._launch.nodes.share_a_folder:
+            return tree
+        shutil.rmtree(folder.nodes, ignore_errors=True)
+        self._own_disk = OwnDisk(tree)
+        self._merger = Merger([self._own_disk, *self._in_order()], folder.merged, folder.nodes / "copies")
+        self._merger.begin_with((name, path) for name, path, _ in tree.walk(final=True))
+        return Tree(folder.merged, self._launch.spec)
+
+    def _in_order(self) -> list[RemoteNode]:
+        return [self._followers[rank] for rank in sorted(self._followers)]
+
+    def _wait_for_all(self, records: Records, nodes: Nodes) -> Stop | None:
         deadline = time.monotonic() + nodes.patience
         with socket.create_server((LOOPBACK if self._address == LOOPBACK else "", 0), backlog=1024) as server:
             server.settimeout(0.05)
@@ -78,7 +115,9 @@ class Lead:
                 env={name: without_secrets(value, secrets) for name, value in variables.items()},
                 unset=sorted(os.environ.keys() - env.keys()),
             )
-        return Gang(own, [self._followers[rank] for rank in sorted(self._followers)], self._limits, self._log)
+        if self._own_disk:
+            self._own_disk.writers = own.writers
+        return Gang(own, self._in_order(), self._merger, self._limits, self._log)
 
     def dismiss(self) -> None:
         """The run is sealed, so nothing is needed of the other nodes any more."""

@@ -4,14 +4,11 @@ import json
 from typing import Any
 
 from facejob.base.errors import Exit
-from facejob.providers.gpus import GpuRequest
-from facejob.providers.host_folder import CONTAINER_FOLDER
+from facejob.base.settings import Settings
+from facejob.providers.kubernetes.pods import RUN_LABEL, Placement, pod
 from facejob.providers.protocol import HostRequest, host_name
-from facejob.records.spec import SAVE_SECONDS
 
-RUN_LABEL = "facejob/run"
-_LANE_LABEL = "facejob/lane"
-_HOME = "/facejob-home"
+OTHER_NODES = "-nodes"
 EXIT_REFUSED, EXIT_HELD = int(Exit.USAGE), int(Exit.HELD)
 
 
@@ -20,9 +17,18 @@ def _metadata(request: HostRequest, suffix: str = "") -> dict[str, Any]:
     return {"name": host_name(lease_id) + suffix, "labels": {RUN_LABEL: lease_id}}
 
 
-def volume_claim(request: HostRequest, storage_class: str | None) -> dict[str, Any]:
-    size = {"requests": {"storage": f"{request.launch.spec.disk_gb}Gi"}}
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": size, "storageClassName": storage_class}
+def volume_claim(request: HostRequest, settings: Settings) -> dict[str, Any]:
+    launch = request.launch
+    is_shared = launch.nodes and launch.nodes.share_a_folder
+    # Otherwise node 0 has a copy of every node's outputs, besides its own folder.
+    gigabytes = (launch.spec.disk_gb or 1) * (2 if launch.nodes and not is_shared else 1)
+    spec = {
+        "accessModes": ["ReadWriteMany" if is_shared else "ReadWriteOnce"],
+        "resources": {"requests": {"storage": f"{gigabytes}Gi"}},
+        "storageClassName": settings.kubernetes_shared_storage_class
+        if is_shared
+        else settings.kubernetes_storage_class,
+    }
     return {"metadata": _metadata(request), "spec": {key: value for key, value in spec.items() if value}}
 
 
@@ -35,60 +41,24 @@ def secrets(request: HostRequest) -> list[dict[str, Any]]:
     return made
 
 
-def job(request: HostRequest, *, host_network: bool) -> dict[str, Any]:
-    launch, name = request.launch, host_name(request.lease_id)
-    limits = {}
-    if launch.spec.gpu and not launch.recovering:
-        limits["nvidia.com/gpu"] = str(GpuRequest.parse(launch.spec.gpu).count)
-    if launch.spec.memory_gb:
-        limits["memory"] = f"{round(launch.spec.memory_gb * 1024)}Mi"
-    container = {
-        "name": "agent",
-        "image": request.image,
-        # A part of the volume gets the volume's mode, and apt needs a /tmp that anyone may write in.
-        "command": ["/bin/sh", "-c", 'chmod 1777 /tmp 2>/dev/null; exec "$@"', "sh", *request.command],
-        "env": [{"name": "HOME", "value": _HOME}],
-        "envFrom": [{"secretRef": {"name": name}}],
-        "resources": {"limits": limits},
-        "terminationMessagePolicy": "FallbackToLogsOnError",
-        "volumeMounts": [
-            {"name": "run", "mountPath": CONTAINER_FOLDER},
-            {"name": "run", "mountPath": _HOME, "subPath": "home"},
-            {"name": "run", "mountPath": "/tmp", "subPath": "tmp"},
-            {"name": "shm", "mountPath": "/dev/shm"},
-        ],
-    }
-    pod: dict[str, Any] = {
-        "restartPolicy": "Never",
-        "automountServiceAccountToken": False,
-        "enableServiceLinks": False,
-        "hostNetwork": host_network,
-        "terminationGracePeriodSeconds": int(launch.spec.grace + SAVE_SECONDS + launch.spec.hold),
-        "containers": [container],
-        "imagePullSecrets": [{"name": f"{name}-pull"}] if request.login else [],
-        "volumes": [
-            {"name": "run", "persistentVolumeClaim": {"claimName": name}},
-            {"name": "shm", "emptyDir": {"medium": "Memory"}},
-        ],
-    }
-    if request.lifetime:  # On the Job it would count the time spent waiting for a GPU.
-        pod["activeDeadlineSeconds"] = int(request.lifetime)
-    labels = _metadata(request)["labels"]
-    if request.lane:
-        # All Linux nodes are one domain, so the scheduler itself runs a lane's pods one at a time.
-        labels[_LANE_LABEL] = request.lane
-        rule = {
-            "labelSelector": {"matchLabels": {_LANE_LABEL: request.lane}},
-            "topologyKey": "kubernetes.io/os",
-        }
-        pod["affinity"] = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [rule]}}
+def jobs(request: HostRequest, placement: Placement) -> list[dict[str, Any]]:
+    """A Job has one pod template, so nodes that don't get node 0's volume are a Job of their own."""
+    nodes, count = request.launch.nodes, request.launch.spec.nodes
+    if not nodes:
+        return [_job(request, placement, range(1))]
+    if nodes.share_a_folder:
+        return [_job(request, placement, range(count))]
+    return [_job(request, placement, range(1)), _job(request, placement, range(1, count))]
+
+
+def _job(request: HostRequest, placement: Placement, ranks: range) -> dict[str, Any]:
     final = {"action": "FailJob", "onExitCodes": {"operator": "In", "values": [EXIT_REFUSED, EXIT_HELD]}}
-    return {
-        "metadata": _metadata(request),
-        "spec": {
-            "backoffLimit": launch.restarts + 2,  # The extra pods only save.
-            "podFailurePolicy": {"rules": [final]},
-            "ttlSecondsAfterFinished": 7 * 86400,
-            "template": {"metadata": {"labels": labels}, "spec": pod},
-        },
+    spec = {
+        "backoffLimit": (request.launch.restarts + 2) * len(ranks),  # The extra pods only save.
+        "podFailurePolicy": {"rules": [final]},
+        "ttlSecondsAfterFinished": 7 * 86400,
+        "template": pod(request, placement, first_rank=ranks.start),
     }
+    if request.launch.nodes:
+        spec |= {"completionMode": "Indexed", "completions": len(ranks), "parallelism": len(ranks)}
+    return {"metadata": _metadata(request, OTHER_NODES * bool(ranks.start)), "spec": spec}
