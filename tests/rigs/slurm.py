@@ -58,12 +58,17 @@ class Slurm:
             (folder / "bin" / name).write_text(
                 f"#!/bin/sh\nexport SLURM_CONF={folder}/slurm.conf\n"
                 f'[ "$(cat /proc/sys/kernel/hostname)" != {NAME} ] || exec {program(name)} "$@"\n'
-                f"echo {name} >>{folder}/calls\n"
+                f"echo {name} $* >>{folder}/calls\n"
                 f'exec nsenter -t {first.pid} -n -u {program(name)} "$@"\n'
             )
             (folder / "bin" / name).chmod(0o755)
+        # As a user without root would run it.
         apptainer = ROOT / ".tools/apptainer/bin"
-        self.env = {"PATH": f"{folder}/bin:{os.environ['PATH']}:{apptainer}"}
+        (folder / "bin/apptainer").write_text(
+            f'#!/bin/sh\nPATH=$PATH:{apptainer} APPTAINER_USERNS=1 exec {apptainer}/apptainer "$@"\n'
+        )
+        (folder / "bin/apptainer").chmod(0o755)
+        self.env = {"PATH": f"{folder}/bin:{os.environ['PATH']}"}
 
     def __call__(self, command):
         name, *arguments = shlex.split(command)
@@ -73,8 +78,9 @@ class Slurm:
 
     @property
     def calls(self):
-        """The commands that were run on the login node."""
-        return (self.folder / "calls").read_text().split() if (self.folder / "calls").exists() else []
+        """The commands that were run on the login node, but for trials."""
+        lines = (self.folder / "calls").read_text().splitlines() if (self.folder / "calls").exists() else []
+        return [line.split()[0] for line in lines if "--test-only" not in line]
 
     def jobs(self):
         return self("squeue --noheader --array --format %i").split()

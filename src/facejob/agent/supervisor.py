@@ -18,8 +18,8 @@ from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess, RunningJob, command_for
 from facejob.agent.job.restarts import note_started_over
 from facejob.agent.job.staging import Staged, activate, fetch_code, installed_packages, installing_environment, stage
-from facejob.agent.nodes.gang import Gang
 from facejob.agent.nodes.lead import Lead
+from facejob.agent.nodes.multi_node_job import MultiNodeJob
 from facejob.agent.outputs.job_tree import job_tree
 from facejob.agent.outputs.outbox import Outbox
 from facejob.agent.outputs.verdicts import JobEnd
@@ -137,7 +137,7 @@ class Supervisor:
 
         kills, is_resumed = memory_kills(), bool(staged.restored and staged.restored.has_saved_state)
         job = self.lead.start([*spec.command, *(spec.resume_args if is_resumed else ())], staged.env, self._spawn)
-        packages = in_background(lambda: installed_packages(self.launch.python))
+        packages = in_background(lambda: installed_packages(command_for(self.launch, ["python"])))
         watching = supervised(
             "watching the job's files", lambda: watcher.follow(job), self._cannot_save(watcher), job.exited
         )
@@ -229,7 +229,10 @@ class Supervisor:
             raise _NeverStarted(Stop("failed", f"can't run {words[0]}: {error.strerror}")) from None
 
     def _wait_for(
-        self, job: JobProcess | Gang, grace: float, before_stopping: Callable[[RunningJob], None] = lambda _: None
+        self,
+        job: JobProcess | MultiNodeJob,
+        grace: float,
+        before_stopping: Callable[[RunningJob], None] = lambda _: None,
     ) -> Stop | None:
         while not job.exited.wait(0.1):
             if stop := self.limits.stop():

@@ -24,6 +24,8 @@ _PR_SET_CHILD_SUBREAPER = 36
 _QUIET_SECONDS = 2
 _SHARED_MAP = re.compile(rb" rw.s \S+ \S+ (\d+) +(/(?!dev/|memfd:|SYSV).*)")
 _FILTERS = {"tee", "cat", "grep", "egrep", "sed", "awk", "gawk", "mawk", "ts", "tr", "cut", "tail", "gzip", "perl"}
+_CONTAINER_HELPERS = {"starter", "starter-suid", "squashfuse", "squashfuse_ll", "fuse-overlayfs", "fuse2fs"}
+"""Apptainer's. SIGTERM would unmount the image under a job that is saving, or reach the job twice."""
 
 
 class Writer(NamedTuple):
@@ -99,6 +101,8 @@ class JobProcess:
         self._stopping = True
         for process in self._family():
             with suppress(psutil.Error, OSError):
+                if process.name() in _CONTAINER_HELPERS:
+                    continue
                 if process.pid == self._process.pid or not _is_filter(process):
                     process.terminate()
 

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import subprocess
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -19,6 +20,12 @@ from facejob.store.layout import CODE, Records
 from facejob.store.unpack import unpack_our_tar
 
 PROVIDER_KEYS = ("RUNPOD_API_KEY", "CONTAINER_API_KEY", "VAST_API_KEY")
+_LIST_PACKAGES = """
+import os, sys
+print(sys.version.split()[0])
+for folder in filter(os.path.isdir, reversed(sys.path)):
+    print(*(name for name in os.listdir(folder) if name.endswith(".dist-info")), sep="\\n")
+"""
 
 
 @dataclass
@@ -116,13 +123,12 @@ def _roomy_places(folder: HostFolder, cache: Path) -> dict[str, str]:
     return {name: str(path) for name, path in {**places, "XDG_CACHE_HOME": cache, "TMPDIR": folder.tmp}.items()}
 
 
-def installed_packages(python: str) -> dict[str, str]:
+def installed_packages(python: Sequence[str]) -> dict[str, str]:
     """Read from folder names, which takes a tenth of the time that `importlib.metadata` does."""
-    command = [python, "-c", "import sys; print(sys.version.split()[0], *sys.path, sep='\\n')"]
     try:
-        version, *folders = subprocess.check_output(command, text=True, timeout=30).splitlines()
+        listed = subprocess.check_output([*python, "-c", _LIST_PACKAGES], text=True, errors="replace", timeout=30)
+        version, *names = listed.splitlines()
     except (OSError, ValueError, subprocess.SubprocessError):
         return {}
-    names = [name for folder in reversed(folders) if os.path.isdir(folder) for name in os.listdir(folder)]
-    pairs = (name.removesuffix(".dist-info").rpartition("-") for name in names if name.endswith(".dist-info"))
+    pairs = (name.removesuffix(".dist-info").rpartition("-") for name in names if name)
     return {"python": version} | dict(sorted({n.lower().replace("_", "-"): v for n, _, v in pairs}.items()))

@@ -13,9 +13,9 @@ from facejob.agent.job.limits import Limits, Stop
 from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess
 from facejob.agent.nodes.disk import OwnDisk
-from facejob.agent.nodes.gang import Gang
 from facejob.agent.nodes.link import Link, without_secrets
 from facejob.agent.nodes.merging import Merger
+from facejob.agent.nodes.multi_node_job import MultiNodeJob
 from facejob.agent.nodes.remote import RemoteNode
 from facejob.agent.nodes.variables import LOOPBACK, free_port, node_variables, own_address
 from facejob.agent.outputs.tree import Tree
@@ -100,7 +100,7 @@ class Lead:
             if hello["refusal"]:
                 self._refusal = f"node {hello['rank']} can't run the job: {hello['refusal']}"
 
-    def start(self, command: Sequence[str], env: Mapping[str, str], spawn: Spawn) -> JobProcess | Gang:
+    def start(self, command: Sequence[str], env: Mapping[str, str], spawn: Spawn) -> JobProcess | MultiNodeJob:
         spec, secrets, port = self._launch.spec, self._launch.secrets, free_port()
         own = spawn(command, {**env, **node_variables(spec, 0, self._address, port)})
         if not self._launch.nodes:
@@ -117,7 +117,7 @@ class Lead:
             )
         if self._own_disk:
             self._own_disk.writers = own.writers
-        return Gang(own, self._in_order(), self._merger, self._limits, self._log)
+        return MultiNodeJob(own, self._in_order(), self._merger, self._limits, self._log)
 
     def dismiss(self) -> None:
         """The run is sealed, so nothing is needed of the other nodes any more."""

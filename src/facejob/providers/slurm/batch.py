@@ -131,6 +131,10 @@ def options_for(spec: Spec, settings: Settings, partition: Partition) -> list[st
     return lines
 
 
+def header_for(spec: Spec, settings: Settings, partition: Partition) -> str:
+    return "#!/bin/bash\n" + "".join(f"#SBATCH {line}\n" for line in options_for(spec, settings, partition))
+
+
 def module_lines(settings: Settings) -> str:
     modules = (settings.slurm_modules or "").replace(",", " ").split()
     return LOAD_MODULES.format(modules=shlex.join(modules)) if modules else ""
@@ -150,5 +154,4 @@ def script_for(spec: Spec, settings: Settings, partition: Partition, *, hosts: s
         NODE_RANK=NODE_RANK,
         EXIT_INTERRUPTED=EXIT_INTERRUPTED,
     )
-    options = "".join(f"#SBATCH {line}\n" for line in options_for(spec, settings, partition))
-    return f"#!/bin/bash\n{options}\n{body}"
+    return f"{header_for(spec, settings, partition)}\n{body}"

@@ -4,7 +4,7 @@ import os
 import shlex
 import subprocess
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import NamedTuple
 
@@ -15,6 +15,7 @@ from facejob.store.backends.ssh import SshHost, SshStore
 from facejob.store.protocol import Store
 from facejob.store.retry import RetryBudget, ServiceError
 
+Show = Callable[[str], None]
 # Many sites put Slurm on the PATH only in a login shell.
 _FIND = """
 folder=${1:-${FACEJOB_HOME:-$HOME/.local/share/facejob}/slurm}

@@ -15,9 +15,9 @@ from facejob.providers.protocol import Host, HostRequest, Prepared, Provider, ho
 from facejob.providers.slurm import batch, partitions
 from facejob.providers.slurm.login import LoginNode
 from facejob.providers.slurm.partitions import Partition
+from facejob.providers.slurm.preparer import Preparer
 from facejob.providers.slurm.queue import FORGOTTEN, Job, Queue
 from facejob.providers.slurm.states import Note, live_state
-from facejob.providers.slurm.workshop import Workshop
 from facejob.records.base import RUN_ID_PATTERN
 from facejob.records.launch import Access
 from facejob.records.spec import Spec
@@ -51,12 +51,13 @@ _REMOVE = 'rm -rf "$1" 2>/dev/null || { chmod -R u+rwX "$1"; rm -rf "$1"; }'
 class SlurmProvider(Provider):
     def __init__(self, name: str, settings: Settings) -> None:
         super().__init__(name, settings)
-        if settings.slurm_online not in (None, "yes", "no"):
-            raise FacejobError(f"slurm_online is {settings.slurm_online!r}. Give yes or no.")
+        for setting, choices in ("slurm_online", ("yes", "no")), ("slurm_runtime", ("uv", "apptainer")):
+            if (value := getattr(settings, setting)) not in (None, *choices):
+                raise FacejobError(f"{setting} is {value!r}. Give {' or '.join(choices)}.")
         self.reaches_stores = settings.slurm_online == "yes"
         self._login = LoginNode(name, settings)
         self.pace = 2 if self._login.ssh else 0.1
-        self._queue, self._workshop = Queue(self._login, settings), Workshop(self._login, settings)
+        self._queue, self._preparer = Queue(self._login, settings), Preparer(self._login, settings)
         self._jobs: dict[str, tuple[str, int]] = {}
 
     def check(self) -> None:
@@ -74,18 +75,19 @@ class SlurmProvider(Provider):
             partition, hosts = self._partition, self.folder("").rstrip("/")
         except ServiceError:  # A dry run needs no cluster.
             partition, hosts = Partition(), "SLURM_FOLDER/hosts"
-        script = batch.script_for(spec, self.settings, partition, hosts=hosts, python=self._workshop.python_shown)
+        script = batch.script_for(spec, self.settings, partition, hosts=hosts, python=self._preparer.python_shown)
         return script.replace("\n", f"\n#SBATCH --array=0-{runs - 1}%{max_parallel}\n", 1) if runs > 1 else script
 
     def prepare(self, spec: Spec, code: Path, show: Callable[[str], None]) -> Prepared:
-        batch.options_for(spec, self.settings, self._partition)  # A wrong --gpu shows before a long installation.
-        return self._workshop.prepare(spec, code, show)
+        # A wrong --gpu or account shows before a long installation, and before a sweep has made its runs.
+        self._queue.check(batch.header_for(spec, self.settings, self._partition) + "true\n")
+        return self._preparer.prepare(spec, code, show)
 
     def staging_store(self) -> str:
         return self._login.url_of(f"{self._login.folder}/store")
 
     def deliver(self, run_id: str, home: Access) -> bool:
-        return self._workshop.deliver(run_id, home)
+        return self._preparer.deliver(run_id, home)
 
     def folder(self, lease_id: str) -> str:
         return f"{self._login.folder}/hosts/{lease_id}"
@@ -98,12 +100,12 @@ class SlurmProvider(Provider):
 
     def create(self, request: HostRequest) -> str:
         lease_id, folder, spec = request.lease_id, self.folder(request.lease_id), request.launch.spec
-        launch = self._workshop.with_inputs_on_the_shared_disk(request.launch, fetch=not self.reaches_stores)
+        launch = self._preparer.with_inputs_on_the_shared_disk(request.launch, fetch=not self.reaches_stores)
         # The shared disk is where an offline job's outputs wait, so it has no use for a fallback.
         stores = launch.stores if self.reaches_stores else launch.stores[:1]
         text = launch.model_copy(update={"code": f"{folder}/.batch/code.tar", "stores": stores}).encode()
         hosts = folder.rpartition("/")[0]
-        script = batch.script_for(spec, self.settings, self._partition, hosts=hosts, python=self._workshop.python)
+        script = batch.script_for(spec, self.settings, self._partition, hosts=hosts, python=self._preparer.python)
         self._login.run(_CREATE, folder, lease_id, script, str(launch.code), stdin=[text.encode()])
         return lease_id if request.lane else self._submit(host_name(lease_id), [lease_id])
 
@@ -190,7 +192,7 @@ class SlurmProvider(Provider):
         if not self._end_job(host.lease_id):
             raise ServiceError(f"Slurm is still ending job {host.id}. Try again in a minute.")
         launch = request.launch.encode().encode()
-        self._login.run(_RECOVER, self.folder(host.lease_id), host.lease_id, self._workshop.python, stdin=[launch])
+        self._login.run(_RECOVER, self.folder(host.lease_id), host.lease_id, self._preparer.python, stdin=[launch])
 
     def destroy(self, host: Host) -> None:
         with suppress(ServiceError):

@@ -18,21 +18,23 @@ _ASK = 'date +%s; squeue --noheader --all --array --states all --user "$(id -un)
 # sbatch hands its whole environment to the job, and Slurm keeps a copy of it.
 _PASSED_ON = (
     "PATH HOME USER LOGNAME SHELL LANG LC_ALL TZ LD_LIBRARY_PATH MODULEPATH KRB5CCNAME SSL_CERT_FILE SCRATCH WORK "
-    "HF_HOME HF_HUB_CACHE HF_DATASETS_CACHE TORCH_HOME XDG_CACHE_HOME SLURM_CONF SBATCH_RESERVATION"
+    "HF_HOME HF_HUB_CACHE HF_DATASETS_CACHE TORCH_HOME XDG_CACHE_HOME SLURM_CONF SBATCH_RESERVATION "
+    "APPTAINER_BIND APPTAINER_BINDPATH SINGULARITY_BIND SINGULARITY_BINDPATH"
 )
-_SUBMIT = """
-hosts=$1 kept=$2 name=$3 array=$4 after=$5; shift 5
-submit() {
-    count=$#
+_SBATCH = """
+kept=$1; shift
+clean_sbatch() {
+    set -- sbatch --parsable --export=ALL --chdir=/ "$@"
     for variable in $kept; do
-        value=$(printenv "$variable") && set -- "$@" "$variable=$value"
+        value=$(printenv "$variable") && set -- "$variable=$value" "$@"
     done
-    set -- "$@" sbatch --parsable --export=ALL --chdir=/ "--job-name=$name" ${array:+"--array=$array"} \\
-        ${after:+"--dependency=afterany:$after"} "$hosts/$1/.batch/script.sh"
-    while [ "$count" -gt 0 ]; do set -- "$@" "$1"; shift; count=$((count - 1)); done
     env -i "$@"
 }
-said=$(submit "$@" 2>&1)
+"""
+_SUBMIT = """
+hosts=$1 name=$2 array=$3 after=$4; shift 4
+said=$(clean_sbatch "--job-name=$name" ${array:+"--array=$array"} ${after:+"--dependency=afterany:$after"} \\
+    "$hosts/$1/.batch/script.sh" "$@" 2>&1)
 id=$(printf '%s\\n' "$said" | sed -n 's/^\\([0-9][0-9]*\\)\\(;.*\\)\\{0,1\\}$/\\1/p' | tail -n 1)
 [ -n "$id" ] || { printf 'rejected:%s\\n' "$said"; exit; }
 index=0 now=$(date +%s)
@@ -70,6 +72,11 @@ def parse_queue(said: str) -> tuple[int, dict[str, Job]]:
     return next(int(line) for line in lines if line.isdigit()), jobs
 
 
+def _rejection(said: str) -> FacejobError:
+    lines = re.sub(r"(?m)^sbatch: (error: )?", "", said).strip().splitlines()
+    return FacejobError(f"Slurm rejected the job: {'; '.join(lines)}")
+
+
 class Queue:
     def __init__(self, login: LoginNode, settings: Settings) -> None:
         self._login, self._lock = login, threading.Lock()
@@ -84,13 +91,20 @@ class Queue:
         """With `at_once`, as an array. The id is also written into each run's folder, in case our reply is lost."""
         array = f"0-{len(lease_ids) - 1}%{at_once}" if at_once else ""
         hosts = f"{self._login.folder}/hosts"
-        said = self._login.run(_SUBMIT, hosts, self._passed_on, name, array, after, *lease_ids)
+        said = self._login.run(_SBATCH + _SUBMIT, self._passed_on, hosts, name, array, after, *lease_ids)
         if found := re.search(r"^submitted:(\d+)$", said, re.MULTILINE):
             self._changed_at = time.monotonic()
             self._ask_again_at = self._changed_at + _SHORTEST_PAUSE if self._seen_at or not at_once else 0
             return found[1]
-        words = re.sub(r"(?m)^sbatch: (error: )?", "", said.rpartition("rejected:")[2]).strip().splitlines()
-        raise FacejobError(f"Slurm rejected the job: {'; '.join(words)}")
+        raise _rejection(said.rpartition("rejected:")[2])
+
+    def check(self, script: str) -> None:
+        """A trial also fails for a job that would only have to wait, so only a wrong name or option counts."""
+        said = self._login.run(
+            f"{_SBATCH}clean_sbatch --test-only 2>&1 || true", self._passed_on, stdin=[script.encode()]
+        )
+        if re.search(r"(?i)\binvalid\b|unrecognized option", said):
+            raise _rejection(said)
 
     def largest_array(self) -> int:
         found = re.search(r"^MaxArraySize\s*=\s*(\d+)", self._login.run("scontrol show config"), re.MULTILINE)

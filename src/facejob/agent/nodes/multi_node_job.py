@@ -17,7 +17,7 @@ _UNANSWERED_SECONDS = 20
 _MERGE_SECONDS = 0.25
 
 
-class Gang:
+class MultiNodeJob:
     def __init__(
         self, own: JobProcess, others: Sequence[RemoteNode], merger: Merger | None, limits: Limits, log: Log
     ) -> None:

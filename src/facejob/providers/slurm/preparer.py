@@ -2,23 +2,24 @@
 
 import io
 import json
+import secrets
 import sys
 import zipfile
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from facejob.base.errors import FacejobError
-from facejob.base.secrets import find_secret
 from facejob.base.settings import Settings
-from facejob.images.recipe import digest_of, needs_installing
+from facejob.images.bundle import Bundle
+from facejob.images.recipe import DEFAULT_BASE, Variables, digest_of, needs_installing
 from facejob.providers.protocol import Prepared
 from facejob.providers.slurm.batch import module_lines
-from facejob.providers.slurm.login import LoginNode
+from facejob.providers.slurm.login import LoginNode, Show
 from facejob.records.launch import Access, Launch
-from facejob.records.spec import Spec
+from facejob.records.spec import Environment, Spec
 from facejob.store.protocol import BLOCK
 
 _PACKAGE = Path(__file__).parents[2]
@@ -44,10 +45,10 @@ _PUT = 'mkdir -p "${1%/*}" && cat >"$1.$$" && [ "$(stat -c %s "$1.$$")" = "$2" ]
 _DROP_OLD_CODE = 'find "$1" -type f -mtime +7 -delete'
 
 
-class Workshop:
+class Preparer:
     def __init__(self, login: LoginNode, settings: Settings) -> None:
         self._login, self._settings = login, settings
-        self._show: Callable[[str], None] = lambda _: None
+        self._show: Show = lambda _: None
 
     @property
     def python_shown(self) -> str:
@@ -80,38 +81,67 @@ class Workshop:
         return "it is there" in self._login.run(_HAS, path)
 
     def put(self, file: Path, path: str) -> None:
-        def blocks() -> Iterator[bytes]:
-            with file.open("rb") as opened:
-                yield from iter(lambda: opened.read(BLOCK), b"")
+        with file.open("rb") as opened:
+            self._login.run(_PUT, path, str(file.stat().st_size), stdin=iter(lambda: opened.read(BLOCK), b""))
 
-        self._login.run(_PUT, path, str(file.stat().st_size), stdin=blocks())
-
-    def _do(self, chore: str, **arguments: Any) -> Any:
-        """A function of `chores`. Its arguments may hold secrets, so they go on stdin."""
+    def _do(self, task: str, *, needs_modules: bool = False, **arguments: Any) -> Any:
+        """A function of `login_tasks`. Its arguments may hold secrets, so they go on stdin."""
         arguments["folder"] = self._login.folder
-        if not self._login.ssh:
-            from facejob.providers.slurm import chores
+        if not self._login.ssh and not (needs_modules and self._settings.slurm_modules):
+            from facejob.providers.slurm import login_tasks
 
-            return getattr(chores, chore)(**arguments, show=self._show)
-        script = 'exec "$1" -E -P -m facejob.providers.slurm.chores "$2"'
-        said = self._in_bash(script, self.python, chore, stdin=json.dumps(arguments).encode())
+            return getattr(login_tasks, task)(**arguments, show=self._show)
+        script = 'exec "$1" -E -P -m facejob.providers.slurm.login_tasks "$2"'
+        said = self._in_bash(script, self.python, task, stdin=json.dumps(arguments).encode())
         reply = json.loads(said.splitlines()[-1])
         if "error" in reply:
             raise FacejobError(f"on the login node, {reply['error']}")
         return reply["answer"]
 
-    def prepare(self, spec: Spec, code: Path, show: Callable[[str], None]) -> Prepared:
+    def prepare(self, spec: Spec, code: Path, show: Show) -> Prepared:
         self._show, there = show, f"{self._login.folder}/code/{spec.code.sha256}.tar"
         if not self.has(there):
             self._login.run(_DROP_OLD_CODE, f"{self._login.folder}/code")
             self.put(code, there)
+        variables = Variables.of(spec.env, spec.secrets)
+        job: dict[str, Any] = {
+            "spec": spec.model_dump_json(),
+            "code": there,
+            "secrets": variables.secret,
+            "needs_modules": True,
+        }
+        if runs_in_an_image(spec.environment, self._settings):
+            with self._image(spec, Bundle(code, spec.code.sha256), variables) as (name, reference, target):
+                show("preparing the job's image and environment")
+                python, wrapper = self._do("job_in_image", reference=reference, target=target, **job)
+            return Prepared(python, there, tuple(wrapper), name)
         if self._settings.python:
             return Prepared(self._settings.python, there)
         if not needs_installing(spec.environment) and (self._login.ssh or self._settings.slurm_modules):
             return Prepared("python3", there)
         show("preparing the job's environment")
-        secrets = {name: value for name in spec.secrets if (value := find_secret(name)) is not None}
-        return Prepared(self._do("job_python", spec=spec.model_dump_json(), code=there, secrets=secrets), there)
+        return Prepared(self._do("job_python", **job), there)
+
+    @contextmanager
+    def _image(self, spec: Spec, code: Bundle, variables: Variables) -> Iterator[tuple[str, str, str]]:
+        """Its name, where Apptainer gets it, and where its file is kept."""
+        from facejob.providers.slurm.docker_image import DockerImage
+
+        platform = self._do("image_platform", needs_modules=True)
+        built = DockerImage.if_needed(spec.environment, code, variables, self._settings, self._show, platform)
+        name = built.tag if built else spec.environment.base_image or DEFAULT_BASE
+        target = f"{self._login.folder}/images/{digest_of(built.id if built else name)}.sif"
+        if not built or self.has(target):
+            yield name, name, target
+            return
+        archive = f"{target}.{secrets.token_hex(4)}.tar"
+        self._show("sending the image to the cluster, once")
+        try:
+            with built.saved() as file:
+                self.put(file, archive)
+            yield name, f"docker-archive:{archive}", target
+        finally:
+            self._login.run('rm -f "$1"*', archive)
 
     def with_inputs_on_the_shared_disk(self, launch: Launch, *, fetch: bool) -> Launch:
         if not launch.input_access:
@@ -123,6 +153,12 @@ class Workshop:
         with suppress(FacejobError):
             return bool(self._login.ssh and self._do("deliver", run_id=run_id, home=home.model_dump_json()))
         return False
+
+
+def runs_in_an_image(environment: Environment, settings: Settings) -> bool:
+    if settings.slurm_runtime:
+        return settings.slurm_runtime == "apptainer"
+    return bool(environment.base_image or environment.dockerfile or environment.apt) and not settings.python
 
 
 def _source_zip() -> bytes:

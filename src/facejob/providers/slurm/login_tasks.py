@@ -6,7 +6,6 @@ import shutil
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
@@ -15,6 +14,8 @@ from facejob.images.bundle import Bundle
 from facejob.images.recipe import Variables, digest_of
 from facejob.inputs.registry import path_here, source_of
 from facejob.providers.host_folder import HostFolder
+from facejob.providers.slurm import apptainer
+from facejob.providers.slurm.login import Show
 from facejob.records.launch import Access, Launch
 from facejob.records.progress import Result
 from facejob.records.spec import Input, Spec
@@ -23,7 +24,6 @@ from facejob.store.copying import copy_sealed_run
 from facejob.store.layout import run_records
 from facejob.store.registry import open_store
 
-Show = Callable[[str], None]
 _UNUSED_SECONDS = 30 * 86400
 _NODES_OWN = ("/tmp/", "/var/tmp/", "/dev/shm/")
 
@@ -34,6 +34,22 @@ def job_python(folder: str, spec: str, code: str, secrets: dict[str, str], show:
     job = Spec.model_validate_json(spec)
     bundle, variables = Bundle(Path(code), job.code.sha256), Variables(job.env, secrets)
     return python_for(job.environment, bundle, variables, Path(folder), show, gpu=bool(job.gpu))
+
+
+def job_in_image(
+    folder: str, spec: str, code: str, secrets: dict[str, str], reference: str, target: str, show: Show
+) -> tuple[str, list[str]]:
+    """The job's Python, and the words that run a command in its image."""
+    job, image = Spec.model_validate_json(spec), apptainer.image_file(reference, Path(target), show)
+    python = apptainer.python_in(image, job, code, Variables(job.env, secrets), Path(folder), show)
+    return python, apptainer.wrapper_for(image, job, python, Path(folder))
+
+
+def image_platform(folder: str, show: Show) -> str:
+    """Raises if there is no Apptainer, before an image is built for it."""
+    apptainer.program()
+    machine = os.uname().machine
+    return f"linux/{ {'x86_64': 'amd64', 'aarch64': 'arm64'}.get(machine, machine) }"
 
 
 def place_inputs(folder: str, launch: str, fetch: bool, show: Show) -> str:
