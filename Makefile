@@ -6,7 +6,7 @@ export UV_CONSTRAINT := $(CURDIR)/constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench campaign libraries gpu-check dev
+.PHONY: demo test lint bench campaign libraries gpu-check cluster dev
 
 demo: .venv/cli.stamp
 	$(BIN)/facejob run face_or_not --preset sample
@@ -32,6 +32,10 @@ libraries: dev
 # A GPU machine may have no network, so this installs nothing. docs/gpu.md says what it needs.
 gpu-check:
 	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard .venv/dev.stamp),$(BIN)/python,$(PYTHON)) -m bench.gpu $(ARGS)
+
+cluster: dev
+	[ -x .tools/apptainer/bin/apptainer ] || micromamba create -q -y -p "$(CURDIR)/.tools/apptainer" -c conda-forge apptainer
+	$(BIN)/python -m bench.cluster $(ARGS)
 
 dev: .venv/dev.stamp
 
