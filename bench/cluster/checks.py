@@ -95,7 +95,7 @@ class Checks:
         # An image with PyTorch has 5 GB, so the pods borrow ours.
         packages = [path for path in sys.path if path.endswith("site-packages")]
         path = f"PATH={Path(sys.executable).parent}:/usr/local/bin:/usr/bin:/bin"
-        with cluster(self._new("node"), lent=[sys.prefix, *packages]) as node:
+        with cluster(self._new("node"), lent=[sys.base_prefix, sys.prefix, *packages]) as node:
             for disks, storage_class in ("separate disks", ""), ("a shared volume", "shared"):
                 user = node.admit(User(self._new("user")), "runs" + storage_class)
                 user.env["FACEJOB_KUBERNETES_SHARED_STORAGE_CLASS"] = storage_class
