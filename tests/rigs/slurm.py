@@ -18,7 +18,7 @@ from tests.rigs.namespaces import adopt_orphans, descendants_with, first_process
 from tests.rigs.processes import ROOT, Missing, program, until
 
 ADDRESS, NAME = "10.79.0.1", "cluster"
-_COMMANDS = ("sbatch", "srun", "squeue", "sinfo", "scancel", "scontrol")
+_COMMANDS = ("sbatch", "srun", "squeue", "sinfo", "scancel", "scontrol", "sacct")
 _CONFIG = """
 ClusterName=test
 SlurmctldHost={name}({address})
