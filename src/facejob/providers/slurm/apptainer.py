@@ -51,12 +51,18 @@ def image_file(reference: str, target: Path, show: Show) -> Path:
         source = reference if reference.startswith(_TRANSPORTS) else f"docker://{reference}"
         target.parent.mkdir(0o700, parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=target.parent) as folder:
-            command = [program(), "--silent", "build", "--disable-cache", f"{folder}/new.sif", source]
+            command = [program(), "--silent", "build", "--disable-cache", *_quickly(), f"{folder}/new.sif", source]
             done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, text=True, errors="replace")
             if done.returncode:
                 raise FacejobError(f"Apptainer could not get {reference}: {done.stderr.strip()[-400:]}")
             os.replace(f"{folder}/new.sif", target)
     return target
+
+
+def _quickly() -> list[str]:
+    """Compressing is most of a conversion. Releases before 1.4 can't be told to do less of it."""
+    flags = subprocess.run([program(), "build", "--help"], capture_output=True).stdout
+    return ["--mksquashfs-args=-comp gzip -Xcompression-level 1"] * (b"--mksquashfs-args" in flags)
 
 
 def python_in(image: Path, spec: Spec, code: str, variables: recipe.Variables, folder: Path, show: Show) -> str:
