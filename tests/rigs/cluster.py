@@ -173,7 +173,7 @@ def _run_node(folder):
         "--etcd-servers http://127.0.0.1:2379 --cert-dir certs --token-auth-file tokens.csv --bind-address 127.0.0.1 "
         f"--advertise-address {NODE_IP} --endpoint-reconciler-type none --service-account-issuer test "
         "--service-account-key-file accounts.key --service-account-signing-key-file accounts.key "
-        "--service-cluster-ip-range 10.78.0.0/24",
+        "--service-cluster-ip-range 10.78.0.0/24 --kubelet-preferred-address-types InternalIP",
     )
     until(lambda: os.path.exists("/run/containerd/containerd.sock"))
     subprocess.run([program("ctr"), "-n", "k8s.io", "images", "import", folder / "images.tar"], check=True)
