@@ -7,7 +7,12 @@ from uv import find_uv_bin
 
 from bench.measure import ROOT
 
-PACKAGES = {"metaflow": ["metaflow", "boto3"], "mlflow": ["mlflow", "boto3"], "dstack": ["dstack"]}
+PACKAGES = {
+    "metaflow": ["metaflow", "boto3"],
+    "mlflow": ["mlflow", "boto3"],
+    "dstack": ["dstack"],
+    "submitit": ["submitit"],
+}
 QUIET = {"MLFLOW_DISABLE_TELEMETRY": "true", "DO_NOT_TRACK": "true", "USER": "bench"}
 FLOW = """
 from metaflow import FlowSpec, step

@@ -17,7 +17,7 @@ from bench.measure import Timed, end_of, side_by_side, since_end
 from bench.peers import FLOW, QUIET, peer
 from tests.rigs import engine as engines
 from tests.rigs.processes import free_port, program, serving
-from tests.rigs.s3 import BUCKET, S3Server
+from tests.rigs.s3 import BUCKET, ENV, S3Server
 from tests.rigs.user import FACEJOB, User
 
 # Each prints when its last write ended.
@@ -56,6 +56,7 @@ class Bench:
     def __init__(self, folder: Path, s3: S3Server, rounds: int) -> None:
         self.user = User(folder / "user", **engines.ENV, **QUIET, HOME=str(folder))
         self.folder, self.s3, self.rounds, self.endpoint = folder, s3, rounds, s3.endpoint
+        os.environ.update(ENV)  # Some rows read the store themselves.
 
     def call(self, *command: object, cwd: Path | None = None, **env: str) -> str:
         env = self.user.env | {"AWS_ENDPOINT_URL": self.endpoint, "FACEJOB_STORE": f"s3://{BUCKET}/facejob"} | env
