@@ -76,7 +76,7 @@ def python_in(image: Path, spec: Spec, code: str, variables: recipe.Variables, f
     target = folder / "environments" / recipe.environment_keys(environment, variables, place)[1]
     if not (target / installer.RECORD).exists():
         show("installing the job's dependencies, once")
-        uv, package = find_uv_bin(), Path(installer.__path__[0])
+        uv, package = os.path.realpath(find_uv_bin()), Path(installer.__path__[0])
         backend = None if spec.gpu else recipe.cpu_backend(environment)
         order = recipe.install_order(
             environment, target=str(target), uv=uv, borrows=True, has_gpu=bool(spec.gpu), torch_backend=backend
