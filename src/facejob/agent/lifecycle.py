@@ -19,7 +19,7 @@ from facejob.agent.job.process import end_leftovers
 from facejob.agent.job.restarts import given_up, is_worth_restarting, seconds_since_last_agent
 from facejob.agent.job.restoring import drop_links_to
 from facejob.agent.job.staging import PROVIDER_KEYS
-from facejob.agent.nodes.lead import Lead
+from facejob.agent.nodes.single import SingleNode
 from facejob.agent.outputs.outbox import Outbox
 from facejob.agent.outputs.tree import Tree
 from facejob.agent.outputs.verdicts import JobEnd
@@ -72,7 +72,11 @@ class Agent:
         self._limits = Limits(self._launch, self._bill)
         self._heard_at: Records | None = None
         """Where the client looks for heartbeats."""
-        self._lead = Lead(self._launch, self._limits, self._log)
+        self._lead = SingleNode(self._launch)
+        if nodes := self._launch.nodes:
+            from facejob.agent.nodes.lead import Lead
+
+            self._lead = Lead(self._launch, nodes, self._limits, self._log)
         self._idle_seconds = seconds_since_last_agent(self._folder)
         self._heartbeats = HeartbeatSender(self._folder, self._limits, self._log)
         self._notifier = Notifier(self._launch, lambda: self._heartbeats.heartbeat, self._log.say)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Future, wait
 from contextlib import suppress
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from facejob.agent.file_kinds import Kind
 from facejob.agent.job.failure_reasons import explain_exit, memory_kills
@@ -18,8 +18,7 @@ from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess, RunningJob, command_for
 from facejob.agent.job.restarts import note_started_over
 from facejob.agent.job.staging import Staged, activate, fetch_code, installed_packages, installing_environment, stage
-from facejob.agent.nodes.lead import Lead
-from facejob.agent.nodes.multi_node_job import MultiNodeJob
+from facejob.agent.nodes.single import SingleNode
 from facejob.agent.outputs.job_tree import job_tree
 from facejob.agent.outputs.outbox import Outbox
 from facejob.agent.outputs.verdicts import JobEnd
@@ -37,6 +36,9 @@ from facejob.providers.gpus import GpuRequest
 from facejob.providers.host_folder import HostFolder
 from facejob.records.launch import Launch
 from facejob.records.progress import Ending
+
+if TYPE_CHECKING:
+    from facejob.agent.nodes.multi_node_job import MultiNodeJob
 
 T = TypeVar("T")
 _MOST_WATCHED_MODELS = 1000
@@ -68,7 +70,7 @@ class Supervisor:
     saving: Saving
     outside: Outside
     in_container: bool
-    lead: Lead
+    lead: SingleNode
     _notes: list[str] = field(default_factory=list)
 
     def run(self, earlier: Start | None) -> tuple[Ending, Watcher | None]:
@@ -230,7 +232,7 @@ class Supervisor:
 
     def _wait_for(
         self,
-        job: JobProcess | MultiNodeJob,
+        job: "JobProcess | MultiNodeJob",
         grace: float,
         before_stopping: Callable[[RunningJob], None] = lambda _: None,
     ) -> Stop | None:

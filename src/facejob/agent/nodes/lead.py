@@ -5,18 +5,18 @@ import shutil
 import socket
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from concurrent.futures import wait
 from contextlib import suppress
 
 from facejob.agent.job.limits import Limits, Stop
 from facejob.agent.job.log import Log
-from facejob.agent.job.process import JobProcess
 from facejob.agent.nodes.disk import OwnDisk
 from facejob.agent.nodes.link import Link, without_secrets
 from facejob.agent.nodes.merging import Merger
 from facejob.agent.nodes.multi_node_job import MultiNodeJob
 from facejob.agent.nodes.remote import RemoteNode
+from facejob.agent.nodes.single import SingleNode, Spawn
 from facejob.agent.nodes.variables import LOOPBACK, free_port, node_variables, own_address
 from facejob.agent.outputs.tree import Tree
 from facejob.base.text import some
@@ -27,23 +27,18 @@ from facejob.records.progress import Rendezvous
 from facejob.store.layout import NAMES, Records
 from facejob.store.retry import ServiceError
 
-Spawn = Callable[[Sequence[str], Mapping[str, str]], JobProcess]
 
-
-class Lead:
-    def __init__(self, launch: Launch, limits: Limits, log: Log) -> None:
-        self._launch, self._limits, self._log = launch, limits, log
-        self._address = own_address() if launch.nodes else LOOPBACK
+class Lead(SingleNode):
+    def __init__(self, launch: Launch, nodes: Nodes, limits: Limits, log: Log) -> None:
+        super().__init__(launch)
+        self._nodes, self._limits, self._log, self._address = nodes, limits, log, own_address()
         self._followers: dict[int, RemoteNode] = {}
         self._refusal: str | None = None
         self._own_disk: OwnDisk | None = None
         self._merger: Merger | None = None
 
     def gather(self, records: Records, resume_from: str | None) -> Stop | None:
-        """Wait until all other nodes are ready. Returns why they won't be."""
-        if not (nodes := self._launch.nodes):
-            return None
-        return self._wait_for_all(records, nodes) or (None if nodes.share_a_folder else self._stage_all(resume_from))
+        return self._wait_for_all(records) or (None if self._nodes.share_a_folder else self._stage_all(resume_from))
 
     def _stage_all(self, resume_from: str | None) -> Stop | None:
         """Each node gets the code, the inputs and the whole restore point."""
@@ -60,7 +55,7 @@ class Lead:
 
     def tree_to_store(self, tree: Tree, folder: HostFolder) -> Tree:
         """The job's own, or where nodes share no folder, one into which all of theirs are merged."""
-        if not self._launch.nodes or self._launch.nodes.share_a_folder:
+        if self._nodes.share_a_folder:
             return tree
         shutil.rmtree(folder.nodes, ignore_errors=True)
         self._own_disk = OwnDisk(tree)
@@ -71,7 +66,8 @@ class Lead:
     def _in_order(self) -> list[RemoteNode]:
         return [self._followers[rank] for rank in sorted(self._followers)]
 
-    def _wait_for_all(self, records: Records, nodes: Nodes) -> Stop | None:
+    def _wait_for_all(self, records: Records) -> Stop | None:
+        nodes = self._nodes
         deadline = time.monotonic() + nodes.patience
         with socket.create_server((LOOPBACK if self._address == LOOPBACK else "", 0), backlog=1024) as server:
             server.settimeout(0.05)
@@ -100,11 +96,9 @@ class Lead:
             if hello["refusal"]:
                 self._refusal = f"node {hello['rank']} can't run the job: {hello['refusal']}"
 
-    def start(self, command: Sequence[str], env: Mapping[str, str], spawn: Spawn) -> JobProcess | MultiNodeJob:
+    def start(self, command: Sequence[str], env: Mapping[str, str], spawn: Spawn) -> MultiNodeJob:
         spec, secrets, port = self._launch.spec, self._launch.secrets, free_port()
         own = spawn(command, {**env, **node_variables(spec, 0, self._address, port)})
-        if not self._launch.nodes:
-            return own
         # What comes from this node's own environment, such as its GPUs' numbers, is not for the others.
         added = {name: value for name, value in env.items() if os.environ.get(name) != value} | spec.env
         for rank, node in self._followers.items():
@@ -120,6 +114,5 @@ class Lead:
         return MultiNodeJob(own, self._in_order(), self._merger, self._limits, self._log)
 
     def dismiss(self) -> None:
-        """The run is sealed, so nothing is needed of the other nodes any more."""
         for node in self._followers.values():
             node.link.send("dismiss")

@@ -7,6 +7,8 @@ import struct
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from multiprocessing import AuthenticationError
+from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
 from typing import Any, NamedTuple
 
 _HANDSHAKE_SECONDS = 20
@@ -23,9 +25,6 @@ class Message(NamedTuple):
 class Link:
     def __init__(self, peer: socket.socket, key: str, *, leads: bool) -> None:
         """Raises OSError if the other end is not of this run."""
-        from multiprocessing import AuthenticationError
-        from multiprocessing.connection import Connection, answer_challenge, deliver_challenge
-
         self._socket, self._sending = peer, threading.Lock()
         peer.setblocking(True)
         peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
