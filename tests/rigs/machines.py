@@ -11,6 +11,7 @@ import time
 from contextlib import suppress
 from itertools import pairwise
 
+from facejob.agent.job.process import end_leftovers
 from facejob.records.launch import Launch
 
 NVIDIA_SMI = """\
@@ -157,6 +158,7 @@ class Machine:
             if self.state != "gone":
                 self.state = state
                 self.kill()
+                end_leftovers(self.folder / "disk/run/scratch")
 
     def destroy(self):
         with self._lock:

@@ -55,6 +55,7 @@ class User:
         self.env |= s3.ENV | {
             "FACEJOB_HOME": str(self.home),
             "FACEJOB_CPU_WHEELS": "0",  # PyTorch's own index is no server of ours.
+            "FACEJOB_GPU_QUEUE": str(self.folder / "gpus"),
             "SIGNALS": str(self.signals),
             "HF_TOKEN_PATH": str(self.folder / "no-token"),
             "HF_HUB_DISABLE_TELEMETRY": "1",

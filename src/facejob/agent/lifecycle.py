@@ -11,6 +11,7 @@ import time
 import traceback
 from contextlib import suppress
 from functools import partial
+from typing import TYPE_CHECKING
 
 from facejob.agent.job.gpu import UnfitHost, check_gpus
 from facejob.agent.job.limits import Limits
@@ -38,9 +39,13 @@ from facejob.providers.gpus import GpuRequest
 from facejob.providers.host_folder import EXIT_INTERRUPTED, HostFolder
 from facejob.records.launch import Access, Launch
 from facejob.records.progress import Ending, Heartbeat, Result
+from facejob.records.spec import RunControl
 from facejob.store.layout import Records, run_records
 from facejob.store.registry import open_store
 from facejob.store.retry import ServiceError, TransientError
+
+if TYPE_CHECKING:
+    from facejob.agent.job.gpu_queue import GpuQueue
 
 _INHERITED_SECRETS = (*PROVIDER_KEYS, "AWS_SECRET_ACCESS_KEY", "AWS_SESSION_TOKEN", "HF_TOKEN")
 _PREFLIGHT_SECONDS = 30
@@ -82,6 +87,7 @@ class Agent:
         self._notifier = Notifier(self._launch, lambda: self._heartbeats.heartbeat, self._log.say)
         self._in_container, self._outside = in_container, Outside(self._folder, self._spec, in_container=in_container)
         self._job_over = threading.Event()
+        self._gpu_queue: GpuQueue | None = None
         self._complained_at, self._is_renewing = -math.inf, False
 
     def live(self) -> int:
@@ -108,6 +114,8 @@ class Agent:
         folder = self._folder
         if folder.ended.exists() and folder.ended.read_text() == "sealed":
             return self._leave("sealed")
+        while self._has_moved():
+            self._park()
         folder.ended.unlink(missing_ok=True)
         supervised("reporting progress", self._heartbeats.follow_folder, self._log.report, self._heartbeats.stopped)
         start = Start(**json.loads(folder.start.read_text())) if folder.start.exists() else None
@@ -154,7 +162,12 @@ class Agent:
             self._log.say(f"{failure} Trying again.")
 
     def _check_host(self) -> None:
-        if self._spec.gpu:
+        if self._spec.gpu and self._launch.queues_for_gpus:
+            from facejob.agent.job.gpu_queue import GpuQueue
+
+            env = {**os.environ, **self._spec.env}
+            self._gpu_queue = GpuQueue(self._spec.run_id, GpuRequest.parse(self._spec.gpu), env)
+        elif self._spec.gpu:
             check_gpus(GpuRequest.parse(self._spec.gpu))
         for access in self._launch.stores[1:]:
             self._open(access, _PREFLIGHT_SECONDS)
@@ -186,6 +199,7 @@ class Agent:
             self._outside,
             self._in_container,
             self._lead,
+            self._gpu_queue,
         )
         ending, watcher = supervisor.run(earlier)
         if watcher is None:
@@ -243,6 +257,15 @@ class Agent:
         remember_ending(self._folder, ending)
         self._begin_saving(ending, watcher, None, math.inf)
         return self._save(ending, watcher, None, self._saving_deadline())
+
+    def _has_moved(self) -> bool:
+        """A spot host that returns too late stores nothing either, since the next try is using its restore point."""
+        with suppress(FacejobError):
+            if self._spec.spot and not self._launch.recovering:
+                records = self._open(self._launch.stores[0], self._spec.hold)
+                self._limits.obey(control := records.read(RunControl))
+                return bool(control and control.moved)
+        return False
 
     def _saving_deadline(self) -> float:
         return self._limits.saving_deadline() if self._host.can_park else math.inf

@@ -16,7 +16,7 @@ from facejob.agent.job.gpu import UnfitHost, run_kernel
 from facejob.agent.job.limits import Limits, Stop
 from facejob.agent.job.log import Log
 from facejob.agent.job.process import JobProcess, RunningJob, command_for
-from facejob.agent.job.restarts import note_started_over
+from facejob.agent.job.restarts import Restarts, note_started_over
 from facejob.agent.job.staging import Staged, activate, fetch_code, installed_packages, installing_environment, stage
 from facejob.agent.nodes.single import SingleNode
 from facejob.agent.outputs.job_tree import job_tree
@@ -38,6 +38,7 @@ from facejob.records.launch import Launch
 from facejob.records.progress import Ending
 
 if TYPE_CHECKING:
+    from facejob.agent.job.gpu_queue import GpuQueue
     from facejob.agent.nodes.multi_node_job import MultiNodeJob
 
 T = TypeVar("T")
@@ -71,6 +72,7 @@ class Supervisor:
     outside: Outside
     in_container: bool
     lead: SingleNode
+    gpu_queue: "GpuQueue | None"
     _notes: list[str] = field(default_factory=list)
 
     def run(self, earlier: Start | None) -> tuple[Ending, Watcher | None]:
@@ -83,10 +85,26 @@ class Supervisor:
             if (self.folder.start.exists() or isinstance(error, UnfitHost)) and not earlier:
                 raise
             return self._ending(Stop("failed", f"the job could not be started: {error}"), None), None
+        finally:
+            if self.gpu_queue:
+                self.gpu_queue.leave()
+
+    def _wait_for_gpus(self, queue: "GpuQueue") -> None:
+        def waiting(reason: str) -> None:
+            if stop := self.limits.stop():
+                raise _NeverStarted(stop)
+            if self.heartbeats.heartbeat.detail != reason:
+                self.heartbeats.update(status="queued", detail=reason, proving_gpu=False)
+
+        self.heartbeats.own_gpus, variables = queue.wait(waiting)
+        self.launch.spec.env |= variables
+        self.heartbeats.update(status="starting")
 
     def _prepare(self, earlier: Start | None) -> Staged:
         launch, records = self.launch, self.saving.records
         resume_from = records.prefix if earlier else launch.spec.resume_prefix
+        if self.gpu_queue:
+            self._wait_for_gpus(self.gpu_queue)
         self.heartbeats.update(detail="fetching code and inputs")
         code = self._finish(in_background(lambda: fetch_code(launch, records, self.folder)))
         staging = in_background(lambda: stage(launch, records, self.folder, code, resume_from))
@@ -126,11 +144,14 @@ class Supervisor:
 
         started_at = earlier.job_started_at if earlier else time.time()
         open_door(folder, self.launch, staged.env)
+        if spec.restarts and not earlier:
+            Restarts(**spec.restarts).save(folder)
+        self._report_restarts()
         self.heartbeats.update(status="running", detail="", job_started_at=started_at)
         self.heartbeats.exchange(self.saving.records)
         if stop := self.limits.stop():
             raise _NeverStarted(stop)
-        restarts = earlier.restarts + 1 if earlier else 0
+        restarts = earlier.restarts + 1 if earlier else Restarts.of(folder).judged + 1
         start = Start(self.heartbeats.heartbeat.started_at, started_at, shipped, restarts, staged.code_hashes)
         partial = folder.start.with_suffix(".partial")
         partial.write_text(json.dumps(vars(start)))
@@ -213,8 +234,14 @@ class Supervisor:
             )
             self.saving.attach(watcher).pin_first_point = True
             note_started_over(self.folder)
+            self._report_restarts()
             self.log.say(note)
             self._notes.append(note[0].upper() + note[1:])
+
+    def _report_restarts(self) -> None:
+        """A spot host may never return, and then the driver does the counting."""
+        if self.launch.spec.spot:
+            self.heartbeats.update(restarts=vars(Restarts.of(self.folder)))
 
     def _cannot_save(self, watcher: Watcher) -> Callable[[str], None]:
         def report(fault: str) -> None:

@@ -31,6 +31,7 @@ class ProviderKind:
 
 _RENTED = Traits(rents=True, serves_many_runs=True, has_shell=True, private_images="needs login")
 _OWN_ENGINE = Traits(
+    queues_for_gpus=True,
     serves_many_runs=True,
     runs_in="built image",
     leaves_only_records=True,
@@ -55,7 +56,9 @@ PROVIDERS = Registry(
     {
         "local": ProviderKind(
             "facejob.providers.local.provider:LocalProvider",
-            Traits(runs_in="process", leaves_only_records=True, shares_our_disk=True, has_shell=True),
+            Traits(
+                runs_in="process", leaves_only_records=True, shares_our_disk=True, has_shell=True, queues_for_gpus=True
+            ),
         ),
         "docker": ProviderKind(
             "facejob.providers.docker.provider:DockerProvider",

@@ -15,6 +15,7 @@ from facejob.providers.docker.containers import (
     start_container,
 )
 from facejob.providers.docker.provider import network_for
+from facejob.providers.gpu_queue import MAKE_GPU_QUEUE
 from facejob.providers.host_folder import CONTAINER_FOLDER, HostFolder
 from facejob.providers.local.provider import ended_host
 from facejob.providers.protocol import Host, HostRequest, Provider
@@ -72,7 +73,8 @@ class SshProvider(Provider):
         folder = HostFolder(self._path(lease_id))
         self._run('mkdir -p "$1" "$2" && chmod 1777 "$2"', str(folder.home), str(folder.tmp))
         network = network_for(request.launch, self.settings)
-        start_container(self._engine, request, folder, self._account[0], network)
+        queue = self._run(MAKE_GPU_QUEUE).splitlines()[-1] if request.launch.queues_for_gpus else None
+        start_container(self._engine, request, folder, self._account[0], network, gpu_queue=queue)
         return lease_id
 
     def exec_command(self, host: Host, command: Sequence[str], *, terminal: bool) -> list[str]:

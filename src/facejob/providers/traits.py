@@ -31,6 +31,8 @@ class Traits:
     """It can end a host after `HostRequest.lifetime`."""
     serves_many_runs: bool = False
     """A host can run one job after another, for --keep and for sweeps."""
+    queues_for_gpus: bool = False
+    """Runs share its machine's GPUs, and nothing else hands those out."""
     rents_each_offer_once: bool = False
     """An offer is one machine, not a kind of machine."""
     takes_bids: bool = False

@@ -58,6 +58,8 @@ class Attempt(Model):
     allowance: Allowance | None = None
     renew_at: float | None = None
     """When its credentials are next to be renewed, if they don't outlast it."""
+    reached: float | None = None
+    """Set when a spot host is given up: how many seconds of the run's training its disk may have."""
     has_watchdog: bool = False
     """Its agent was heard, so the host enforces its own deadline."""
     lingers: bool = False
@@ -112,6 +114,10 @@ class Lease(Record):
     @property
     def attempt(self) -> Attempt | None:
         return self.attempts[-1] if self.attempts else None
+
+    @property
+    def is_given_up(self) -> bool:
+        return bool(self.attempt and self.attempt.reached is not None)
 
     @property
     def was_paid_for(self) -> bool:

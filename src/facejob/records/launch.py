@@ -117,6 +117,7 @@ class Launch(Record):
     recovering: bool = False
     caches_in_folder: bool = False
     """The job's caches and temporary files have no room elsewhere."""
+    queues_for_gpus: bool = False
     shared: bool = False
     """The host serves one run after another, and gets each through its channel."""
     nodes: Nodes | None = None

@@ -41,6 +41,8 @@ class Heartbeat(Record):
     gpu_idle_seconds: float = 0
     proving_gpu: bool = False
     """It is still to run a kernel in the job's Python, and may yet be refused."""
+    restarts: dict[str, Any] = {}
+    """Of a spot run: whether its restarts made progress, up to the job that runs now."""
     refused: bool = False
     """The host failed a check, for the reason in `detail`."""
     clock_ahead: float = 0

@@ -135,6 +135,10 @@ class Spec(Record):
     keep: float = 0
     """How long its host waits for another run."""
     spot: bool = False
+    trained_seconds: float = 0
+    """Of a spot run: the training that earlier tries have stored."""
+    restarts: dict[str, Any] = {}
+    """Of a spot run: whether its earlier tries made progress."""
     sweep: str | None = None
     rerun_of: RunId | None = None
 
@@ -175,4 +179,6 @@ class RunControl(Record):
     """The client's wishes for a live run. The agent polls it."""
 
     cancel: bool = False
+    moved: bool = False
+    """Its spot host was given up, and must not train again."""
     timeout: float | None = None

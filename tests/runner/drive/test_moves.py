@@ -10,8 +10,8 @@ from facejob.runner.runs.state import RunState
 LOST, DONE = RunState("lost", teardown="confirmed"), RunState("succeeded", teardown="confirmed")
 
 
-def cell(state=None, *, retries=0, publish=None, exit=None, published=(), **fields):
-    run = SimpleNamespace(spec=SimpleNamespace(retries=retries, publish=publish))
+def cell(state=None, *, retries=0, publish=None, spot=False, exit=None, published=(), **fields):
+    run = SimpleNamespace(spec=SimpleNamespace(retries=retries, publish=publish, spot=spot))
     receipt = None if exit is None else SimpleNamespace(exit=exit, published=published)
     return Cell(run.spec, **{"run": run, "state": state, "followed": bool(state), "receipt": receipt, **fields})
 
@@ -31,6 +31,9 @@ def cell(state=None, *, retries=0, publish=None, exit=None, published=(), **fiel
         (cell(LOST), "", Move.MAKE_RECEIPT),
         (cell(RunState("failed", teardown="confirmed"), retries=1), "", Move.MAKE_RECEIPT),
         (cell(RunState("held", teardown="parked"), retries=1), "", Move.MAKE_RECEIPT),
+        (cell(LOST, spot=True), "", Move.LEAVE_SPOT_HOST),
+        (cell(RunState("queued", is_outbid=True), spot=True), "cancelled", Move.LEAVE_SPOT_HOST),
+        (cell(LOST, spot=True, retries=1, may_retry=False), "", Move.MAKE_RECEIPT),
         (cell(DONE, exit=0), "", None),
         (cell(DONE, exit=0, publish="me/model"), "", Move.PUBLISH),
         (cell(DONE, exit=5, publish="me/model"), "", None),

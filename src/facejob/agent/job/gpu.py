@@ -29,24 +29,30 @@ class UnfitHost(FacejobError):
     """Another host may do."""
 
 
-def _query(fields: str) -> list[list[str]]:
+def query_gpus(fields: str) -> list[list[str]]:
     """The name, and two more fields."""
     lines = _output(["nvidia-smi", f"--query-gpu=name,{fields}", "--format=csv,noheader,nounits"]).splitlines()
     return [line.rsplit(",", 2) for line in lines if line.count(",") >= 2]
 
 
 def gpu_use() -> list[GpuUse]:
-    rows = _query("utilization.gpu,memory.used")
-    return [GpuUse(name=name, percent=_number(busy), memory_mb=_number(used)) for name, busy, used in rows]
+    rows = query_gpus("utilization.gpu,memory.used")
+    return [GpuUse(name=name, percent=number(busy), memory_mb=number(used)) for name, busy, used in rows]
+
+
+def fitting_gpus(wanted: GpuRequest) -> list[int]:
+    """nvidia-smi's numbers of the cards that fit. It opens none of them."""
+    cards = query_gpus("memory.total,mig.mode.current")
+    if len(cards) < wanted.count:
+        raise UnfitHost(f"the host shows {len(cards)} of the {wanted.count} GPUs that were asked for.")
+    faults = [_fault(wanted, *card) for card in cards]
+    if faults.count(None) < wanted.count:
+        raise UnfitHost(f"the host has {next(filter(None, faults))}.")
+    return [index for index, fault in enumerate(faults) if not fault]
 
 
 def check_gpus(wanted: GpuRequest) -> None:
-    cards = _query("memory.total,mig.mode.current")
-    if len(cards) < wanted.count:
-        raise UnfitHost(f"the host shows {len(cards)} of the {wanted.count} GPUs that were asked for.")
-    faults = [fault for card in cards if (fault := _fault(wanted, *card))]
-    if len(cards) - len(faults) < wanted.count:
-        raise UnfitHost(f"the host has {faults[0]}.")
+    fitting_gpus(wanted)
     _output([sys.executable, "-I", "-c", _OPEN_CONTEXT])
 
 
@@ -57,7 +63,7 @@ def _fault(wanted: GpuRequest, name: str, memory_mb: str, mig: str) -> str | Non
     if wanted.family not in (None, family) and re.search(r"\d", name):
         return f"{'a MIG slice of ' * is_sliced}{name}, and {wanted.family} was asked for"
     slices = re.findall(r"MIG \d+g\.(\d+)gb", _output(["nvidia-smi", "-L"])) if is_sliced and wanted.memory_gb else []
-    memory_gb = max(map(float, slices), default=_number(memory_mb) / 1024)
+    memory_gb = max(map(float, slices), default=number(memory_mb) / 1024)
     if memory_gb and not wanted.has_room(memory_gb):
         return f"{name} with {memory_gb:.0f} GB, and {wanted.memory_gb} GB were asked for"
     return None
@@ -94,6 +100,6 @@ def _output(command: list[str]) -> str:
     return done.stdout
 
 
-def _number(text: str) -> float:
+def number(text: str) -> float:
     """A GPU that is split with MIG reports `[N/A]`."""
     return float(text) if text.strip().isdigit() else 0

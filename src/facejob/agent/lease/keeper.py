@@ -1,5 +1,6 @@
 """The first process of a shared host. It starts an ordinary agent for each run, and ends the host when none comes."""
 
+import itertools
 import math
 import os
 import shutil
@@ -38,6 +39,8 @@ _MOST_AGENTS = 3
 """For one run, before the host is parked."""
 _BUSY_POLL, _IDLE_POLL, _CONTROL_EVERY = 3, 0.2, 10
 """In units of the store's pace, and in idle polls."""
+_RENEWAL_EVERY = 10
+"""In busy polls. With no run waiting, a letter can only bring credentials."""
 
 
 class _Held(Exception):
@@ -110,7 +113,7 @@ class Keeper:
     def _wait_for_run(self) -> str | None:
         backlog, report, pace = self._backlog, self._report, self._records.store.pace
         until = report.kept_until if report.turns else self._now() + _FIRST_LETTER_SECONDS
-        for poll in range(2**62):
+        for poll in itertools.count():
             self._collect()
             if self._stopping.is_set():
                 return "its host was shut down"
@@ -195,14 +198,14 @@ class Keeper:
         assert agent.stdin
         with suppress(BrokenPipeError), agent.stdin:
             agent.stdin.write(launch.encode().encode())
-        self._spare = None
+        self._spare, polls = None, itertools.count(1)
         while True:
             with suppress(subprocess.TimeoutExpired):
                 return agent.wait(_BUSY_POLL * self._records.store.pace if self._spare else 1)
             if not self._spare and (self._backlog.waiting or launch.spec.keep or self._report.kept_until):
                 self._spare = self._start_agent()
             with suppress(FacejobError, OSError):
-                if self._backlog.waiting:
+                if self._backlog.waiting or not next(polls) % _RENEWAL_EVERY:
                     self._collect(seconds=0)
 
     def _start_agent(self) -> "subprocess.Popen[bytes]":

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from facejob.agent.outside.baseline import Baseline
 from facejob.agent.outside.rules import literal_start
+from facejob.providers.gpu_queue import CONTAINER_GPU_QUEUE
 from facejob.providers.host_folder import CONTAINER_STORES, HostFolder
 from facejob.records.outside import BESIDE, HOME, INPUTS, ROOT
 from facejob.records.spec import Spec
@@ -47,7 +48,8 @@ class Places:
         elif self._reachable:
             self._users += [Place(HOME, home, only_required=True), Place(ROOT, SYSTEM_ROOT, only_required=True)]
         stores = [Path(url) for url in (spec.store, spec.fallback_store) if url and url.startswith("/")]
-        self._not_the_jobs = [Path(CONTAINER_STORES)] if in_container else [path.resolve() for path in stores]
+        mounted = [Path(CONTAINER_STORES), Path(CONTAINER_GPU_QUEUE)]
+        self._not_the_jobs = mounted if in_container else [path.resolve() for path in stores]
         if not in_container and folder.root.parent.name == "hosts":
             self._not_the_jobs.append(folder.root.parent)
 

@@ -29,6 +29,8 @@ class HeartbeatSender:
         self.heartbeat = Heartbeat(started_at=time.time())
         self.saving: Callable[[], dict[str, Any]] = dict
         """The heartbeat's fields that tell how the outputs stand."""
+        self.own_gpus: list[str] = []
+        """Their numbers, where the machine has others too."""
         self.stopped = threading.Event()
         self._lock = threading.Lock()
 
@@ -71,7 +73,7 @@ class HeartbeatSender:
         busy_at = time.monotonic()
         while self.heartbeat.status == "running":
             with suppress(FacejobError):
-                gpus = gpu_use()
+                gpus = [gpu for index, gpu in enumerate(gpu_use()) if not self.own_gpus or str(index) in self.own_gpus]
                 busy_at = time.monotonic() if any(gpu.percent for gpu in gpus) else busy_at
                 self.update(gpus=gpus, gpu_idle_seconds=time.monotonic() - busy_at)
             time.sleep(_GPU_SECONDS)

@@ -8,6 +8,7 @@ from facejob.base.units import counted, duration, size, usd
 from facejob.cli.views.output import emit_json, print_fields
 from facejob.images.dependencies.find import describe_environment
 from facejob.providers.registry import traits_of
+from facejob.records.hosts import Offer
 from facejob.records.outside import as_written
 from facejob.reports.tables import shown
 from facejob.runner.client import Client
@@ -32,7 +33,7 @@ def quote_fields(plan: Plan) -> list[tuple[str, object]]:
     worst = min(runs * quote.worst_case_usd, plan.total_limit or float("inf"))
     phases = " + ".join(f"{phase} {duration(seconds)}" for phase, seconds in quote.worst_case_seconds.items())
     times = f", x {quote.tries} tries" * (quote.tries > 1) + f", x {runs} runs" * (runs > 1)
-    capped = "; capped by --max-cost" if worst in (spec.max_cost, plan.total_limit) else ""
+    capped = "; capped by --max-cost" if worst in (plan.request.max_cost, plan.total_limit) else ""
     basis = (
         f"for about {duration(quote.expected_seconds)} of training"
         if plan.job.expected_minutes
@@ -50,7 +51,9 @@ def quote_fields(plan: Plan) -> list[tuple[str, object]]:
             len(quote.offers) > 1
             and f"if it is taken: {len(quote.offers) - 1} more, at up to {usd(quote.max_usd_per_hour)} an hour",
         ),
+        *(_spot_fields(best) if spec.spot else ()),
         ("timeout", f"{duration(spec.timeout or 0)}; {longest}"),
+        ("keep", spec.keep and f"{duration(spec.keep)} after the run, which the figures below include"),
         (
             "expected",
             f"{usd(min(runs * quote.expected_usd, worst))} {basis}{f', x {runs} runs' * (runs > 1)}",
@@ -64,6 +67,16 @@ def quote_fields(plan: Plan) -> list[tuple[str, object]]:
         ("traffic", best.usd_per_gb_moved and f"up to {usd(best.usd_per_gb_moved)} a GB, {traffic}"),
         ("guard", not traits_of(best.provider).has_timer and _GUARD),
     ]
+
+
+def _spot_fields(best: Offer) -> list[tuple[str, object]]:
+    usual = best.on_demand_usd_per_hour
+    saving = f"{1 - best.usd_per_hour / usual:.0%} against {usd(usual)} an hour on demand" if usual else None
+    risk = (
+        "the work since the newest stored checkpoint, each time the host is outbid; all of it, if the job saves none. "
+        "Restarts are paid for inside the worst case"
+    )
+    return [("spot", f"saves {saving}" if saving else "there is no such host on demand to compare"), ("at risk", risk)]
 
 
 def print_plan(client: Client, plan: Plan, *, as_json: bool) -> None:

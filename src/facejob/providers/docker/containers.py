@@ -9,6 +9,7 @@ from docker.types import Mount as DockerMount
 from docker import APIClient
 from facejob.base.units import GIB
 from facejob.images.engine import translating
+from facejob.providers.gpu_queue import CONTAINER_GPU_QUEUE, GPU_QUEUE_VARIABLE
 from facejob.providers.gpus import GpuRequest
 from facejob.providers.host_folder import AGENT_LOG, CONTAINER_FOLDER, HostFolder
 from facejob.providers.protocol import HostRequest, Mount, host_name
@@ -19,6 +20,7 @@ from facejob.store.retry import ServiceError
 
 OCCUPIED = ("running", "paused", "restarting", "removing")
 """The states of a container whose agent may still be at work."""
+_ALL_GPUS = -1
 _SHM_BYTES = 64 * GIB  # Only what is used counts. DataLoader's workers die in Docker's 64 MB.
 
 
@@ -30,17 +32,21 @@ def start_container(
     network: str | None,
     overlays: Mapping[Mount, DockerMount] = {},
     rank: int = 0,
+    gpu_queue: str | None = None,
 ) -> None:
     """The home and /tmp are in `folder`, where they outlive the container. The caller has made them."""
     spec = request.launch.spec
     memory = int(spec.memory_gb * GIB) if spec.memory_gb else None
     gpus = GpuRequest.parse(spec.gpu).count if spec.gpu and not request.launch.recovering else 0
     own = [Mount(str(folder.root), CONTAINER_FOLDER, writable=True), Mount(str(folder.tmp), "/tmp", writable=True)]
+    env = request.launch.to_env()
+    if gpu_queue:  # Its agent gives each job its own.
+        gpus, env[GPU_QUEUE_VARIABLE] = _ALL_GPUS, CONTAINER_GPU_QUEUE
+        own.append(Mount(gpu_queue, CONTAINER_GPU_QUEUE, writable=True))
     mounts = [
         overlays.get(mount) or DockerMount(mount.target, mount.source, "bind", read_only=not mount.writable)
         for mount in (*own, *request.mounts)
     ]
-    env = request.launch.to_env()
     if request.launch.nodes:
         env |= {NODE_RANK: str(rank), NODE_ADDRESS: "127.0.0.1" if network == "host" else ""}
     with translating("start the container"):

@@ -20,6 +20,7 @@ from facejob.providers.docker.containers import (
     start_container,
 )
 from facejob.providers.docker.overlays import overlays_for, remove_overlays
+from facejob.providers.gpu_queue import make_gpu_queue
 from facejob.providers.host_folder import CONTAINER_FOLDER, HostFolder
 from facejob.providers.local.provider import LocalProvider
 from facejob.providers.protocol import Host, HostRequest
@@ -72,12 +73,13 @@ class DockerProvider(LocalProvider):
             for rank in reversed(range(request.launch.spec.nodes)):
                 start_container(self._engine, request, folder, user, network, rank=rank)
             return lease_id
+        queue = str(make_gpu_queue()) if request.launch.queues_for_gpus else None
         if not rootless and (overlays := overlays_for(request, folder)):
             with suppress(ServiceError):  # Not every engine and file system can. The agent then copies the input.
-                start_container(self._engine, request, folder, user, network, overlays)
+                start_container(self._engine, request, folder, user, network, overlays, gpu_queue=queue)
                 return lease_id
             self._remove_container(lease_id)
-        start_container(self._engine, request, folder, user, network)
+        start_container(self._engine, request, folder, user, network, gpu_queue=queue)
         return lease_id
 
     def _remove_container(self, lease_id: str) -> None:

@@ -17,6 +17,7 @@ from facejob.runner.hosts.boot import cancel
 from facejob.runner.hosts.leases import look_at_host
 from facejob.runner.hosts.recover import wake
 from facejob.runner.hosts.sharing import changing, stop_taking_runs
+from facejob.runner.hosts.spot import take_back
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, close_lease, destroy, settle
 from facejob.runner.plan.resume import check_has_no_heirs
 from facejob.runner.runs.run import Run
@@ -55,6 +56,9 @@ def recover(run: Run, destination: str | None) -> Receipt:
             with suppress(FacejobError), changing(run):
                 within(5, "", lambda: stop_taking_runs(run))
                 run.save(share=False)
+        if run.lease.is_given_up:
+            check_has_no_heirs(run)  # Saving would prune the restore point that they use.
+            take_back(run)
         wake(run, destination)
     elif state.status in ("queued", "starting", "running") and not state.trouble:
         raise FacejobError(f"run {run.id} is {state.status}, and nothing is held. See `facejob runs wait {run.id}`.")

@@ -15,6 +15,7 @@ from facejob.records.order import Order, OrderedRun
 from facejob.records.receipt import Failure, Receipt
 from facejob.records.spec import Spec
 from facejob.runner.client import Client
+from facejob.runner.drive import spot
 from facejob.runner.drive.follow import follow
 from facejob.runner.drive.launcher import Launcher
 from facejob.runner.drive.moves import Cell, Move, next_move
@@ -22,6 +23,8 @@ from facejob.runner.drive.warm import find_warm, take_warm
 from facejob.runner.hosts.boot import Boot
 from facejob.runner.hosts.offers import offers_within_quote
 from facejob.runner.hosts.sharing import new_lease
+from facejob.runner.hosts.spot import give_up
+from facejob.runner.hosts.teardown import settle
 from facejob.runner.plan.resume import continuing
 from facejob.runner.runs.lookup import open_run
 from facejob.runner.runs.lost import notify_if_lost
@@ -31,6 +34,7 @@ from facejob.runner.runs.state import RunState
 from facejob.runner.runs.status import look_at
 
 _TURN_SECONDS = 0.2
+_TRYING_AGAIN = (Move.RETRY, Move.LEAVE_SPOT_HOST)
 
 
 def take_over(run: Run, *, logs: bool = True) -> Receipt:
@@ -86,15 +90,17 @@ class Driver:
             self._resume_boot(cell, lock)
             while move := next_move(cell, cancelled=self._reporter.cancelled.is_set(), only_start=only_start):
                 try:
-                    if move is Move.RETRY:
+                    if move in _TRYING_AGAIN:
                         before_retry = replace(cell)
                     self._make(move, cell, lock, lane)
                 except FacejobError as error:
-                    if not before_retry or move not in (Move.RETRY, Move.BOOT):
+                    if not before_retry or move not in (*_TRYING_AGAIN, Move.BOOT):
                         raise
                     lock.close()
                     self._reporter.note(f"it could not be tried again: {error}")
                     vars(cell).update(vars(before_retry), may_retry=False)
+                    if cell.run and cell.run.spec.spot:
+                        cell.state = settle(cell.run)
 
     def _make(self, move: Move, cell: Cell, lock: ExitStack, lane: str | None) -> None:
         if move is Move.START:
@@ -106,16 +112,24 @@ class Driver:
                 self._boot(cell, run, lock)
             case Move.FOLLOW:
                 cell.state, cell.followed = self.follow(run), True
-            case Move.RETRY:
+            case Move.RETRY | Move.LEAVE_SPOT_HOST:
                 self._retry(cell, run, lock)
             case Move.MAKE_RECEIPT:
-                assert cell.state
-                ask_for_bill(run, cell.state)
-                cell.receipt = make_receipt(run, cell.state)
-                self.tell_if_lost(cell)
+                self._conclude(cell, run)
             case Move.PUBLISH:
                 self._publish(cell, run)
         return None
+
+    def _conclude(self, cell: Cell, run: Run) -> None:
+        assert cell.state
+        if run.spec.spot and run.ours and not open_run(self.client, next_run_id(run.id)):
+            spot.release_at_the_end(run, cell.state)
+            run.reload()
+            cell.state = settle(run)
+        ask_for_bill(run, cell.state)
+        cell.receipt = make_receipt(run, cell.state)
+        spot.add_notes(run, cell.receipt, cell.stopped_because)
+        self.tell_if_lost(cell)
 
     def follow(self, run: Run) -> RunState:
         return follow(run, cancellable=self._cancellable, logs=self._logs, unwatched=self._unwatched)
@@ -124,8 +138,10 @@ class Driver:
         if cell.receipt and self.order.notify and cell.receipt.status == "lost" and self.leads():
             notify_if_lost(self.order.notify, cell.receipt, self._reporter)
 
-    def _start(self, cell: Cell, spec: Spec, lock: ExitStack, lane: str | None = None) -> None:
-        client, quoted, warm, run = self.client, self._quoted, self._warm, None
+    def _start(
+        self, cell: Cell, spec: Spec, lock: ExitStack, lane: str | None = None, offers: Sequence[Offer] = ()
+    ) -> None:
+        client, quoted, warm, run = self.client, offers or self._quoted, self._warm, None
         self._quoted, self._warm = [], None
         self.launcher.prepare(cell.run)
         if cell.run and not (self.order.fresh or spec.sweep):
@@ -194,9 +210,34 @@ class Driver:
         elif not run.ours:
             self._reporter.note("retries are started only from the machine that started the run.")
             cell.may_retry = False
+        elif run.spec.spot:
+            self._leave_spot_host(cell, run, lock)
         else:
             self._reporter.note(f"{cell.state.reason}. Trying again, as run {next_run_id(run.id)}.")
             self._start(cell, retry_of(run, cell.state), lock)
+
+    def _leave_spot_host(self, cell: Cell, run: Run, lock: ExitStack) -> None:
+        """It is given up only once there is another to be had, since until then it may return."""
+        state = cell.state = settle(run)
+        if not (state.is_outbid or state.lost_its_host):
+            cell.followed = False
+            return
+        if why := spot.why_not_go_on(run, state):
+            cell.state, cell.may_retry, cell.stopped_because = give_up(run), False, why
+            return
+        try:
+            offers = spot.other_offers(run, own_cost(run, state), self.order.providers)
+        except NoHostError as error:
+            if not state.is_outbid:
+                raise
+            self._reporter.note(f"{error} The outbid host is waited for.")
+            spot.wait_for_return(run)
+            cell.followed = False
+            return
+        self._reporter.note(f"{state.reason}. Going on from its restore point, as run {next_run_id(run.id)}.")
+        state = cell.state = give_up(run)
+        if state.lost_its_host:  # Otherwise it came back and finished just now.
+            self._start(cell, spot.with_progress(retry_of(run, state, is_free=True), run, state), lock, offers=offers)
 
     def _publish(self, cell: Cell, run: Run) -> None:
         assert cell.receipt

@@ -7,6 +7,7 @@ from weakref import WeakSet
 from facejob.base.errors import FacejobError, HeldError
 from facejob.base.units import duration, usd
 from facejob.runner.hosts.recover import wake
+from facejob.runner.hosts.spot import release_given_up
 from facejob.runner.hosts.steps import Step, rescue_step
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, settle
 from facejob.runner.reporter import Reporter
@@ -88,6 +89,11 @@ class _Follower:
             raise HeldError(f"{state.trouble} Once it answers, see `facejob runs show {run.id}`.")
         if self._acts and self._rescue(state):
             return False
+        if self._acts and run.spec.earlier_tries:
+            release_given_up(run, state, goes_on=True)
+        if state.is_outbid:
+            self._tell(f"{state.reason}.")
+            return self._acts and (state.needs_new_host or (run.ours and self._reporter.cancelled.is_set()))
         if state.is_live:
             self._mention_idleness(state)
             if state.to_do and not self._acts:

@@ -16,6 +16,7 @@ class Move(Enum):
     BOOT = auto()
     FOLLOW = auto()
     RETRY = auto()
+    LEAVE_SPOT_HOST = auto()
     MAKE_RECEIPT = auto()
     PUBLISH = auto()
 
@@ -33,6 +34,8 @@ class Cell:
     boot: Boot | None = None
     followed: bool = False
     may_retry: bool = True
+    stopped_because: str | None = None
+    """Why a spot run was not started again."""
     may_publish: bool = True
     receipt: Receipt | None = None
     spent_on: dict[str, float] = field(default_factory=dict)
@@ -52,7 +55,10 @@ def next_move(cell: Cell, *, cancelled: bool, only_start: bool) -> Move | None:
         return None
     if not cell.followed or not cell.state:
         return Move.FOLLOW
-    if cell.state.lost_its_host and cell.run.spec.retries and cell.may_retry and not cancelled:
+    if cell.run.spec.spot:
+        if cell.may_retry and (cell.state.is_outbid or cell.state.lost_its_host):
+            return Move.LEAVE_SPOT_HOST
+    elif cell.state.lost_its_host and cell.run.spec.retries and cell.may_retry and not cancelled:
         return Move.RETRY
     if not cell.receipt:
         return Move.MAKE_RECEIPT

@@ -39,6 +39,8 @@ def check(client: Client, plan: Plan, *, may_be_warm: bool = False) -> tuple[Bun
         plan.spec.provider, plan.spec.max_usd_per_hour = warm.provider_name, plan.quote.max_usd_per_hour
     elif plan.rented:
         add_quote(client, plan, dry_run=False)
+    if plan.spec.spot and plan.quote:  # Nothing else bounds the number of restarts.
+        plan.spec.max_cost = plan.spec.max_cost or plan.quote.worst_case_usd
     for note in plan.notes:
         client.reporter.note(note)
     return code, warm
@@ -77,6 +79,12 @@ def go_on_in_background(client: Client, order: Order) -> None:
     client.reporter.note(f"a driver goes on in the background, while this machine is awake. Its log: {log}")
 
 
+def stand_by(client: Client, order: Order, *, detach: bool) -> None:
+    """A spot run counts on being started again, so that must not depend on this command."""
+    if order.spec.spot and not detach:
+        leave_driver(client, order.order_id)
+
+
 def run_job(client: Client, request: RunRequest, confirm: Confirm, *, detach: bool = False) -> Receipt:
     return run_plan(client, make_plan(client, request), confirm, detach=detach)
 
@@ -98,10 +106,11 @@ def run_plan(client: Client, plan: Plan, confirm: Confirm, *, detach: bool = Fal
     else:
         with client.ledger.driving(order.order_id):
             client.ledger.save_order(order)
+            stand_by(client, order, detach=detach)
             try:
                 with client.reporter.cancelling_on_interrupt():
                     receipt = carry_out(driver, [cell], only_start=detach).runs[0]
-                if detach and cell.run and (spec.retries or spec.publish or cell.run.entry.staging_store):
+                if detach and cell.run and (spec.retries or spec.publish or spec.spot or cell.run.entry.staging_store):
                     go_on_in_background(client, order)
             finally:
                 driver.close([cell])

@@ -19,7 +19,7 @@ from facejob.runner.drive.driver import Driver
 from facejob.runner.drive.follow import follow
 from facejob.runner.drive.moves import Cell
 from facejob.runner.drive.orders import Progress, carry_out, cell_as_it_stands, see_through
-from facejob.runner.drive.start import Confirm, agree, check, go_on_in_background, order_of, remote_driver
+from facejob.runner.drive.start import Confirm, agree, check, go_on_in_background, order_of, remote_driver, stand_by
 from facejob.runner.hosts import boot
 from facejob.runner.hosts.teardown import settle
 from facejob.runner.plan.plan import Plan, make_plan, spec_of
@@ -121,6 +121,7 @@ def _place(
     if remote:
         return remote.hand_over(order, detach=detach)
     client.ledger.save_order(order)
+    stand_by(client, order, detach=detach)
     client.reporter.sweep([(cell.spec.run_id, values[cell.number]) for cell in cells])
     with client.reporter.cancelling_on_interrupt():
         progress = carry_out(driver, cells, only_start=detach)

@@ -43,6 +43,7 @@ def _capped(offer: Offer, spec: Spec, usd: float) -> Span:
     """A host that can park needs no reserve for --hold: it waits for what time is left, and then parks."""
     traits, own_image = traits_of(offer.provider), spec.environment.base_image or spec.environment.dockerfile
     seconds = (usd - offer.usd_per_gb[0] * _OWN_IMAGE_GB * bool(own_image)) / offer.usd_per_hour * 3600
+    seconds -= spec.keep
     margin = _BILLING_STEP if traits.has_timer else min(max(seconds / 25, _MARGIN_SECONDS[0]), _MARGIN_SECONDS[1])
     save = min(max(seconds / 10, _LEAST_SAVE_SECONDS), SAVE_SECONDS)
     hold = 0 if traits.can_park else min(spec.hold, save)

@@ -19,6 +19,7 @@ from facejob.runner.hosts.guard import start_guard
 from facejob.runner.hosts.host_request import longest_timeout, renewal_time
 from facejob.runner.hosts.offers import MOST_BOOTS
 from facejob.runner.hosts.renewal import is_due, renew
+from facejob.runner.hosts.spot import give_up
 from facejob.runner.hosts.steps import Step, release_step
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, abandon, close_lease, destroy, settle
 from facejob.runner.runs.cost import gone_at, note_heartbeat
@@ -249,6 +250,9 @@ def cancel(run: Run) -> None:
         run.client.reporter.note(f"run {run.id} is {state.status} already.")
         return
     run.control(cancel=True)
+    if state.is_outbid and run.ours:  # No agent is there to hear it.
+        give_up(run)
+        return
     if state.status == "queued" and run.lease.sharing and not run.heartbeat():
         _write_empty_result(run, "cancelled", CANCELLED)  # Its host would see to that only in its turn.
         return

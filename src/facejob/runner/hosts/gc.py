@@ -10,7 +10,9 @@ from facejob.providers.protocol import NoAccount
 from facejob.providers.registry import DEFAULT_PROVIDER, configured, traits_of
 from facejob.runner.client import Client
 from facejob.runner.hosts.leases import look_at_host, run_on
+from facejob.runner.hosts.spot import release_given_up
 from facejob.runner.hosts.teardown import abandon, settle
+from facejob.runner.runs.lookup import tries_of
 from facejob.runner.runs.run import Run
 
 
@@ -52,6 +54,10 @@ def _reconcile(client: Client, lease_id: str, provider: str) -> Finding:
                 client.provider(provider).destroy(host)
         gone = client.provider(provider).find(run.lease.lease_id) is None
         return Finding(run_id, provider, "released" if gone else "billing", "a stray host of an ended run")
+    if run.lease.is_given_up:
+        latest = tries_of(client, run_id)[-1]
+        release_given_up(latest, settle(latest), goes_on=True)
+        run.reload()
     state = settle(run)
     for _ in range(3):
         if state.result and state.teardown == "pending" and run.provider:

@@ -29,6 +29,7 @@ from facejob.store.registry import open_store, store_kind
 
 _MOST_NAMED_RUNS = 8
 _LINGERING_POLLS = 12
+_MOST_SPOT_RESTARTS = 10_000  # They end sooner, once they make no progress.
 _LONGEST_RENEWED_SECONDS = 12 * 3600
 _SHARED_SETTINGS = (
     "AWS_EC2_METADATA_DISABLED",
@@ -90,7 +91,8 @@ class HostRequestBuilder:
             if missing := [name for name in spec.secrets if name not in launch.secrets]:
                 raise FacejobError(f"the secret {missing[0]} is not set.")
             launch.input_access = {i.name: access for i in spec.inputs if (access := self._input_access(i))}
-            launch.restarts = self.provider.traits.restarts
+            launch.restarts = _MOST_SPOT_RESTARTS if offer.spot else self.provider.traits.restarts
+            launch.queues_for_gpus = bool(self.provider.traits.queues_for_gpus and spec.gpu and spec.nodes == 1)
             if spec.nodes > 1:
                 launch.nodes = Nodes(key=secrets.token_hex(32), patience=run.client.boot_limit)
         if self.notify:

@@ -33,8 +33,8 @@ def disk_for(spec: Spec, inherited_bytes: int = 0) -> int:
 def need_of(spec: Spec) -> Need:
     gpu, environment = GpuRequest.parse(spec.gpu or "cheap"), spec.environment
     capabilities = gpu.capabilities(environment.cuda, environment.constraints)
-    seconds = (spec.timeout or 0) + spec.reserved_seconds + _TIME_TO_RECOVER
-    return Need(gpu, disk_for(spec), environment.cuda, capabilities, seconds)
+    seconds = (spec.timeout or 0) + spec.reserved_seconds + spec.keep + _TIME_TO_RECOVER
+    return Need(gpu, disk_for(spec), environment.cuda, capabilities, seconds, spec.spot)
 
 
 def live_offers(

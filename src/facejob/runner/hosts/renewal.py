@@ -6,12 +6,12 @@ from contextlib import suppress
 from facejob.base.errors import FacejobError
 from facejob.base.units import duration
 from facejob.records.hosts import Lease
-from facejob.records.letter import Letter
 from facejob.records.spec import SAVE_SECONDS, Spec
 from facejob.runner.client import Client
 from facejob.runner.hosts.host_request import HostRequestBuilder, renewal_time
 from facejob.runner.hosts.letters import can_send, send
 from facejob.runner.hosts.runtime import Runtime
+from facejob.runner.hosts.sharing import renewal_letter
 from facejob.runner.runs.run import Run
 from facejob.store.layout import run_prefix
 
@@ -29,11 +29,8 @@ def renew(run: Run) -> None:
         return
     attempt.renew_at = time.time() + _AGAIN_SECONDS
     try:
-        builder = HostRequestBuilder(run, provider, Runtime())
-        urls = filter(None, (run.spec.store, run.spec.fallback_store))
-        stores = [builder.store_access(url, number) for number, url in enumerate(urls)]
-        send(run, Letter(run_id=run.id, stores=stores))
-        attempt.renew_at = renewal_time(stores, attempt.deadline)
+        send(run, letter := renewal_letter(run, HostRequestBuilder(run, provider, Runtime())))
+        attempt.renew_at = renewal_time(letter.stores, attempt.deadline)
     except FacejobError as error:
         run.client.reporter.note(f"the credentials of run {run.id} could not be renewed: {error}")
     run.save(share=False)

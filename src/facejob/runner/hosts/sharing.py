@@ -29,8 +29,6 @@ from facejob.store.channel import proof
 from facejob.store.layout import NAMES, lease_prefix, run_prefix
 from facejob.store.registry import store_kind
 
-_USUAL_LONGEST_CREDENTIALS = 11 * 3600
-
 
 def fit_of(client: Client, spec: Spec) -> str:
     """What is fixed once a host has started."""
@@ -97,6 +95,7 @@ class Deal:
         """To the host that the lease has. The caller is `changing` it."""
         run, attempt, sharing = self.run, self.run.lease.attempt, self.run.lease.sharing
         assert attempt and sharing
+        sharing.longest_keep = max(sharing.longest_keep, run.spec.keep)
         request, launches = self._launches(attempt.offer, sum(run.spec.earlier_tries.values()) * (not run.spec.sweep))
         if (allowed := request.launch.allowance) and attempt.allowance and run.spec.sweep:
             # The host's part of the cap stays, and is counted from when it was rented.
@@ -106,7 +105,7 @@ class Deal:
             allowed.quoted = Span(stop=used + allowed.quoted.stop, end=used + allowed.quoted.end)
             for allowance in filter(None, (allowed, *(launch.allowance for launch in launches))):
                 allowance.started_at, allowance.capped = attempt.created_at, capped
-        attempt.allowance, sharing.longest_keep = allowed, max(sharing.longest_keep, run.spec.keep)
+        attempt.allowance = allowed
         attempt.renew_at = renewal_time(request.launch.stores, attempt.deadline)
         run.lease.longest_timeout = longest_timeout(request, run.client.boot_limit)
         run.save()
@@ -116,10 +115,11 @@ class Deal:
         """The request has the allowance of them all."""
         run, first, count = self.run, self.specs[0], len(self.specs)
         each = run.client.boot_limit + (first.timeout or 0) + first.reserved_seconds
-        request = self._lasting(offer, [count * each, min(count * each, _USUAL_LONGEST_CREDENTIALS), each])
+        request = self._request(offer, count * each)
         template = request.launch
         with run.client.ledger.channel(run.lease.lease_id) as channel:
-            access = self._channel_access(template, offer, count * each + self._longest_keep)
+            own_store, rents = template.stores[0], traits_of(offer.provider).rents
+            access = _channel_access(run, own_store, count * each) if rents else own_store
             template.channel = channel.model_copy(update={"access": access})
         template.shared, own = True, None
         if template.allowance:
@@ -140,43 +140,19 @@ class Deal:
             for spec in self.specs
         ]
 
-    @property
-    def _longest_keep(self) -> float:
-        assert self.run.lease.sharing
-        return max(self.run.lease.sharing.longest_keep, self.specs[0].keep)
-
     def _allowance(self, offer: Offer, spec: Spec, spent: float) -> Allowance:
         assert self.run.lease.sharing
         if spec.sweep:
             spec = spec.model_copy(update={"max_cost": self.run.lease.sharing.limit})
         return allowance_for(offer, spec, spent, self.run.client.boot_limit)
 
-    def _lasting(self, offer: Offer, lifetimes: list[float]) -> HostRequest:
-        """With the longest credentials that the store gives. The host starts no run that would outlast them."""
-        run, failure = self.run, None
-        urls = [run.lease_records.store.url, *filter(None, [run.spec.fallback_store])]
-        for seconds in dict.fromkeys(lifetimes):
-            builder = self.builder_for(run, offer)
-            builder.has_agent = bool(run.lease.attempt and not run.lease.attempt.ended_at)
-            if run.spec.sweep:
-                builder.writes, builder.lasting = run_prefix(f"{run.id[:SWEEP_START]}*"), seconds
-                builder.reads = {prefix for spec in self.specs for prefix in spec.read_prefixes}
-            try:
-                return builder.request(offer, urls)
-            except FacejobError as error:
-                failure = error
-        assert failure
-        raise failure
-
-    def _channel_access(self, launch: Launch, offer: Offer, seconds: float) -> Access:
-        if not traits_of(offer.provider).rents:
-            return launch.stores[0]
-        records, settings = self.run.lease_records, self.run.client.settings
-        granted = launch.stores[0].credentials
-        if granted and granted.expires_at and self.run.spec.sweep:
-            seconds = min(seconds, granted.expires_at - time.time())
-        credentials = records.store.host_credentials(settings, writes=records.prefix, reads=[], seconds=seconds)
-        return Access(url=launch.stores[0].url, credentials=credentials)
+    def _request(self, offer: Offer, seconds: float) -> HostRequest:
+        """With credentials that last that long, if the store gives such. Otherwise they are renewed."""
+        run, builder = self.run, self.builder_for(self.run, offer)
+        builder.has_agent, builder.lasting = bool(run.lease.attempt and not run.lease.attempt.ended_at), seconds
+        if run.spec.sweep:
+            _cover_sweep(builder, self.specs)
+        return builder.request(offer, [run.lease_records.store.url, *filter(None, [run.spec.fallback_store])])
 
     def _widened(self, mount: Mount) -> list[Mount]:
         """Later runs must be able to write too. An overlay can't be emptied between runs, so inputs are copied."""
@@ -188,6 +164,31 @@ class Deal:
         has_channel = store_kind(channel.url).mountable and f"{channel.root}/" == source
         prefixes = ["runs", *[lease_prefix(self.run.lease.lease_id)] * has_channel]
         return [Mount(source + prefix, target + prefix, writable=True) for prefix in prefixes]
+
+
+def renewal_letter(run: Run, builder: HostRequestBuilder) -> Letter:
+    """Fresh credentials. A shared host's also serve its channel, and all the cells of its sweep."""
+    lease, urls = run.lease, filter(None, (run.spec.store, run.spec.fallback_store))
+    is_for_all = bool(lease.sharing and run.spec.sweep)
+    if is_for_all:
+        _cover_sweep(builder, [sibling(run, run_id).spec for run_id in lease.run_ids])
+    stores = [builder.store_access(url, number) for number, url in enumerate(urls)]
+    letter = Letter(run_id=None if is_for_all else run.id, stores=stores)
+    if lease.sharing and lease.attempt:
+        letter.channel_access = _channel_access(run, stores[0], lease.attempt.deadline - time.time())
+    return letter
+
+
+def _cover_sweep(builder: HostRequestBuilder, specs: Sequence[Spec]) -> None:
+    builder.writes = run_prefix(f"{builder.run.id[:SWEEP_START]}*")
+    builder.reads = {prefix for spec in specs for prefix in spec.read_prefixes}
+
+
+def _channel_access(run: Run, own: Access, seconds: float) -> Access:
+    assert run.lease.sharing
+    records, seconds = run.lease_records, seconds + run.lease.sharing.longest_keep
+    credentials = records.store.host_credentials(run.client.settings, writes=records.prefix, reads=[], seconds=seconds)
+    return Access(url=own.url, credentials=credentials)
 
 
 def stop_taking_runs(run: Run) -> None:

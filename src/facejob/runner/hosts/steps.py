@@ -29,7 +29,8 @@ def next_step(seen: Snapshot) -> Step | None:
         return Step.COPY_FROM_STAGING  # Whatever has become of its host.
     if seen.busy or seen.lease.teardown == "confirmed":
         return None
-    must_park = seen.host and seen.host.bills and seen.traits.can_park and (seen.is_past_deadline or seen.host_is_dead)
+    must_stop = seen.is_past_deadline or seen.host_is_dead or seen.lease.is_given_up
+    must_park = seen.host and seen.host.bills and seen.traits.can_park and must_stop
     if seen.damage:
         return Step.PARK if must_park else None
     if seen.result and seen.staged:

@@ -39,24 +39,28 @@ def make_quote(offers: Sequence[Offer], spec: Spec, boot_limit: float, expected_
     if not (fitting := [offer for offer in ranked if affordable(offer, spec, 0, boot_limit)]):
         raise FacejobError(
             f"--max-cost {spec.max_cost} leaves no time to train at {usd(ranked[0].usd_per_hour)} an hour, after "
-            f"booting and saving. Allow at least {usd(least_cap(ranked[0], spec, boot_limit))}."
+            f"booting{', --keep' * bool(spec.keep)} and saving. "
+            f"Allow at least {usd(least_cap(ranked[0], spec, boot_limit))}."
         )
     chosen = [o for o in fitting if o.usd_per_hour <= _DEAREST_STAND_IN * fitting[0].usd_per_hour][:MOST_OFFERS]
+    kept = {"keep": spec.keep} if spec.keep else {}
     phases = {
         "boot": boot_limit * min(len(chosen), MOST_BOOTS),
         "timeout": spec.timeout,
         "save": spec.reserved_seconds - spec.hold,
         "hold": spec.hold,
+        **kept,
     }
     worst = max(offer.usd_per_hour for offer in chosen) * sum(phases.values()) / 3600 * (spec.retries + 1)
     limit, longest = spec.max_cost or worst, job_seconds(chosen[0], spec, 0, boot_limit)
     if longest < spec.timeout:
         boot = min(chosen[0].boot_seconds, boot_limit)
-        phases = {"boot": boot, "job": longest, "save": limit / chosen[0].usd_per_hour * 3600 - boot - longest}
+        save = limit / chosen[0].usd_per_hour * 3600 - boot - longest - spec.keep
+        phases = {"boot": boot, "job": longest, "save": save, **kept}
     seconds = min(seconds, longest)
     return Quote(
         offers=chosen,
-        expected_usd=min(expected_usd(chosen[0], seconds, moved), limit),
+        expected_usd=min(expected_usd(chosen[0], seconds + spec.keep, moved), limit),
         expected_seconds=seconds,
         worst_case_usd=min(worst, limit),
         worst_case_seconds=phases,

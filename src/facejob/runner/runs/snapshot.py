@@ -19,6 +19,7 @@ from facejob.store.layout import Records
 from facejob.store.retry import ServiceError
 
 _SILENT_POLLS = 60
+_OUTBID_POLLS = 24
 _NEAR_DEADLINE_SECONDS = 120
 
 
@@ -105,6 +106,21 @@ class Snapshot:
             return False
         is_waiting = not sharing.closing and self.at < sharing.report.kept_until
         return bool(sharing.report.serving or waiting(self.lease) or is_waiting)
+
+    @property
+    def outbid_at(self) -> float | None:
+        """A provider may show it just like a host that has parked itself, but that one has said so."""
+        attempt, is_held = self.lease.attempt, self.heartbeat and self.heartbeat.status == "held"
+        if not (attempt and attempt.offer.spot and self.host and self.host.state == "held"):
+            return None
+        if is_held or self.result or self.is_past_deadline:
+            return None
+        return attempt.parked_at if attempt.is_parked else self.at
+
+    @property
+    def outbid_patience(self) -> float:
+        """About as long as a new host takes to boot."""
+        return self.silence_limit * _OUTBID_POLLS / _SILENT_POLLS
 
     @property
     def missed_its_start(self) -> bool:

@@ -24,6 +24,9 @@ class RunState:
     """What could not be asked."""
     to_do: str | None = None
     """What is waiting for a command that acts."""
+    is_outbid: bool = False
+    needs_new_host: bool = False
+    """It was outbid, and its host has been waited for long enough."""
 
     @property
     def is_live(self) -> bool:

@@ -1,5 +1,6 @@
 """From a snapshot to a run's status. It asks nobody and changes nothing."""
 
+from facejob.base.units import duration
 from facejob.records.progress import Result
 from facejob.runner.runs.cost import gone_at, note_sighting
 from facejob.runner.runs.run import Run
@@ -8,6 +9,7 @@ from facejob.runner.runs.snapshot import Snapshot, snapshot_of
 from facejob.runner.runs.state import RunState
 
 _TO_COPY = "its files are still to be copied from the host's machine"
+_GIVEN_UP = "its spot host was taken away"
 _LISTING_LAG = 120  # A host whose creation got no reply may take this long to be listed.
 
 
@@ -111,6 +113,11 @@ def _unfinished(seen: Snapshot, state: RunState) -> None:
         if (seen.job_started or lease.teardown == "confirmed" or seen.ours) and not _may_yet_be_listed(seen):
             _lost(seen, state)
             return
+    elif host and lease.is_given_up:
+        state.status, state.reason = "lost", _GIVEN_UP
+        state.teardown = lease.teardown = "pending" if host.bills else "parked"
+    elif outbid_at := seen.outbid_at:
+        _outbid(seen, state, outbid_at)
     elif host and host.state in ("held", "stopped"):
         state.status, state.teardown, lease.teardown = "held", "parked", "parked"
         if not (heartbeat and heartbeat.status == "held"):
@@ -126,6 +133,14 @@ def _unfinished(seen: Snapshot, state: RunState) -> None:
         state.status, state.teardown = "held", "parked"
 
 
+def _outbid(seen: Snapshot, state: RunState, outbid_at: float) -> None:
+    state.status, state.is_outbid = "queued", True
+    state.reason = f"its host was outbid. Unless it returns within {duration(seen.outbid_patience)}, another is rented"
+    if seen.ours and seen.at - outbid_at > seen.outbid_patience:
+        state.reason, state.needs_new_host = "its host was outbid, and has not returned", True
+        state.to_do = "another host is still to be rented"
+
+
 def _may_yet_be_listed(seen: Snapshot) -> bool:
     attempt = seen.lease.attempt
     if not attempt or not seen.traits.rents or attempt.host_id or attempt.ended_at:
@@ -138,7 +153,7 @@ def _lost(seen: Snapshot, state: RunState) -> None:
     if state.lease.teardown != "confirmed":
         state.lease.mark_gone(seen.at, gone_at(attempt, seen.of_its_host))
     state.status, state.teardown = "lost", "confirmed"
-    state.reason = "the host vanished before the run was sealed"
+    state.reason = _GIVEN_UP if state.lease.is_given_up else "the host vanished before the run was sealed"
     if not seen.job_started:
         why = (attempt and attempt.failure) or (heartbeat and heartbeat.detail)
         why = why or (state.lease.sharing.report.closed if state.lease.sharing else None)

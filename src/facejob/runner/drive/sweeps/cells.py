@@ -9,7 +9,8 @@ from facejob.providers.registry import traits_of
 from facejob.runner.drive.driver import Driver
 from facejob.runner.drive.moves import Cell
 from facejob.runner.drive.sweeps.budget import Budget
-from facejob.runner.hosts.boot import cancel
+from facejob.runner.hosts.boot import cancel, seal_unstarted
+from facejob.store.retry import ServiceError
 
 
 def advance_all(driver: Driver, cells: list[Cell], *, only_start: bool) -> None:
@@ -40,8 +41,18 @@ def _hand_over(driver: Driver, cells: list[Cell]) -> None:
     for turn, cell in enumerate(wanted):
         if not client.reporter.cancelled.is_set():
             driver.advance(cell, only_start=True, lane=f"{order.order_id}-{turn % order.max_parallel}")
-    leases = [cell.run.lease.lease_id for cell in cells if cell.run and cell.is_live]
-    client.provider(order.spec.provider).hand_over(leases, order.max_parallel)
+    runs = [cell.run for cell in cells if cell.run and cell.is_live]
+    try:
+        client.provider(order.spec.provider).hand_over([run.lease.lease_id for run in runs], order.max_parallel)
+    except ServiceError:
+        raise  # It may have taken them all the same.
+    except FacejobError as refusal:
+        for run in (run for run in runs if not run.find_host()):
+            if run.entry.staging_store:
+                run.primary.store.delete_all(run.primary.prefix)
+                run.entry.staging_store = None
+            seal_unstarted(run, "failed", str(refusal))
+        raise
     if wanted:
         client.reporter.note("the cluster has the whole sweep, and goes on without this command.")
 
