@@ -6,7 +6,7 @@ export UV_CONSTRAINT := $(CURDIR)/constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench campaign libraries gpu-check cluster dev
+.PHONY: demo test lint bench hosts campaign libraries gpu-check cluster dev
 
 demo: .venv/cli.stamp
 	$(BIN)/facejob run face_or_not --preset sample
@@ -22,6 +22,9 @@ lint: dev
 
 bench: dev
 	$(BIN)/python -m bench $(ARGS)
+
+hosts: dev
+	$(BIN)/python -m bench.hosts $(ARGS)
 
 campaign: dev
 	$(BIN)/python -m bench.campaign $(ARGS)

@@ -1,4 +1,4 @@
-"""python -m bench.campaign [--runs 1000] [--seed 0] [--without-verification] [--only-bills] [--facejob BIN]"""
+"""python -m bench.campaign [--runs 1000] [--seed 0] [--without-verification] [--only-bills] [--orders]"""
 
 import argparse
 import json
@@ -9,12 +9,14 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from bench.campaign.orders import OrderTrial
 from bench.campaign.trial import Trial
 from tests.rigs.engine import engine_with_base
 from tests.rigs.s3 import minio
 
 PROVIDERS = ",".join(["local"] * 17 + ["docker", "runpod", "vast"])
 COUNTED = ("provider", "store_fault", "kill", "style", "files", "uplink", "status", "resumed", "bill_fault", "clock")
+COUNTED_OF_ORDERS = ("order", "provider", "host_fault", "driver_kill", "detached", "store_errors")
 
 
 def main() -> int:
@@ -26,18 +28,23 @@ def main() -> int:
     parser.add_argument("--without-verification", action="store_true", help="to see the campaign catch that")
     parser.add_argument("--facejob", metavar="BIN", type=Path, help="another facejob's bin folder; local runs only")
     parser.add_argument("--only-bills", action="store_true", help="rented runs with small files, and no resumes")
+    parser.add_argument("--orders", action="store_true", help="kept hosts, sweeps and spot runs, with driver kills")
     args = parser.parse_args()
     args.providers = "runpod,vast" if args.only_bills else args.providers
     providers = ["local"] if args.facejob else args.providers.split(",")
     facejob = args.facejob and args.facejob.absolute() / "facejob"
     if facejob and not facejob.is_file():
         parser.error(f"there is no {facejob}")
-    engine = engine_with_base() if "docker" in providers else None
+    engine = engine_with_base() if "docker" in providers and not args.orders else None
     with tempfile.TemporaryDirectory() as name, minio(Path(name, "minio")) as s3:
 
         def run(seed: int):
             options = {"verify": not args.without_verification, "engine": engine, "facejob": facejob}
-            trial = Trial(seed, s3, Path(name, str(seed)), providers, only_bills=args.only_bills, **options)
+            trial = (
+                OrderTrial(seed, s3, Path(name, str(seed)))
+                if args.orders
+                else Trial(seed, s3, Path(name, str(seed)), providers, only_bills=args.only_bills, **options)
+            )
             try:
                 trial.run()
             except Exception:
@@ -49,15 +56,21 @@ def main() -> int:
             outcomes = list(pool.map(run, range(args.seed, args.seed + args.runs)))
     summary = {
         "runs": len(outcomes),
-        **{key: Counter(getattr(o, key) for o in outcomes) for key in COUNTED},
-        "requests_tampered_with": sum(outcome.faults_injected for outcome in outcomes),
-        "points_judged": sum(outcome.points for outcome in outcomes),
-        "largest_share_of_cap": max((o.metered_usd / o.cap_usd for o in outcomes if o.cap_usd), default=None),
+        **{key: Counter(getattr(o, key) for o in outcomes) for key in (COUNTED_OF_ORDERS if args.orders else COUNTED)},
+        **({} if args.orders else _totals(outcomes)),
         "runs_with_violations": sum(bool(outcome.violations) for outcome in outcomes),
         "violations": Counter(name for outcome in outcomes for name in outcome.violations),
     }
     print(json.dumps(summary, indent=2))
     return 1 if summary["violations"] else 0
+
+
+def _totals(outcomes):
+    return {
+        "requests_tampered_with": sum(outcome.faults_injected for outcome in outcomes),
+        "points_judged": sum(outcome.points for outcome in outcomes),
+        "largest_share_of_cap": max((o.metered_usd / o.cap_usd for o in outcomes if o.cap_usd), default=None),
+    }
 
 
 if __name__ == "__main__":

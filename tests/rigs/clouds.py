@@ -43,7 +43,7 @@ class Cloud(HttpServer):
         self.machines, self.requests, self.violations = [], [], []
         self.trouble, self.habits, self.machine_env = [], set(), {}
         self.clock_ahead, self.headers, self.logs = 0, {}, {}
-        self.on_destroy = lambda machine: None
+        self.on_destroy, self.kind_of_machine = lambda machine: None, Machine
         self._lock = threading.Lock()
 
     def billing(self):
@@ -93,7 +93,7 @@ class Cloud(HttpServer):
             trouble = self.trouble.pop(0) if self.trouble else None
         if trouble == "no-capacity":
             return None, trouble
-        machine = Machine(self.folder, name, env, image, command, engine=self.engine, login=login)
+        machine = self.kind_of_machine(self.folder, name, env, image, command, engine=self.engine, login=login)
         machine.extra_env = dict(zip(self.variables, (machine.id, machine.key), strict=True)) | self.machine_env
         machine.extra_env |= {"BROKEN_GPU": "1"} if trouble == "broken-gpu" else {}
         machine.on_destroy, machine.usd_per_hour, machine.usd_per_gb = self.on_destroy, usd_per_hour, usd_per_gb

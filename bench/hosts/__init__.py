@@ -1,0 +1,1 @@
+"""Warm hosts, shared sweeps and spot runs, on the stand-in providers."""
