@@ -4,7 +4,6 @@ import fcntl
 import json
 import math
 import os
-import shutil
 import signal
 import threading
 import time
@@ -13,6 +12,7 @@ from contextlib import suppress
 from functools import partial
 from typing import TYPE_CHECKING
 
+from facejob.agent.job.clearing import clear
 from facejob.agent.job.gpu import UnfitHost, check_gpus
 from facejob.agent.job.limits import Limits
 from facejob.agent.job.log import Log
@@ -355,8 +355,8 @@ class Agent:
         self._lead.dismiss()
         drop_links_to(folder, self._spec.earlier_folders)
         self._host.release(self._beat_once)
-        for path in () if self._launch.shared else (folder.work, folder.scratch, folder.inputs, folder.spool):
-            shutil.rmtree(path, ignore_errors=True)
+        if not self._launch.shared:
+            clear(folder, self._launch)
         return Exit.SUCCEEDED if why == "sealed" else Exit.USAGE
 
 

@@ -118,6 +118,8 @@ class Launch(Record):
     caches_in_folder: bool = False
     """The job's caches and temporary files have no room elsewhere."""
     queues_for_gpus: bool = False
+    trash: str | None = None
+    """A folder on the same disk, if the host goes on after the agent and can finish deleting."""
     shared: bool = False
     """The host serves one run after another, and gets each through its channel."""
     nodes: Nodes | None = None

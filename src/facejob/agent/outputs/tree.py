@@ -20,7 +20,7 @@ Found = tuple[str, str, os.stat_result]
 class Tree:
     def __init__(self, folder: Path, spec: Spec, outside: Outside | None = None) -> None:
         self.folder, self.outside = folder, outside
-        inputs = (f"/{given.name}" for given in spec.inputs)
+        inputs = (f"/{spec.in_workdir(given.name)}" for given in spec.inputs)
         self.excluded = Globs([*CACHES, *CREDENTIALS, ".partial-*", *inputs, *spec.exclude], anywhere=True)
         self.skipped: dict[str, str] = {}
         """What the last walk could not keep, and why."""

@@ -45,7 +45,8 @@ class LocalProvider(Provider):
     def create(self, request: HostRequest) -> str:
         lease_id = request.lease_id
         (self.root / lease_id).mkdir(0o700, parents=True, exist_ok=True)
-        launch = request.launch.model_copy(update={"folder": str(self.root / lease_id)})
+        places = {"folder": str(self.root / lease_id), "trash": str(self.root / ".trash")}
+        launch = request.launch.model_copy(update=places)
         if (said := start_agent(launch.encode()).strip()) and not self._agent_lives(lease_id):
             raise FacejobError(f"the agent could not start: {said.splitlines()[-1]}")
         return lease_id
