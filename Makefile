@@ -6,7 +6,7 @@ export UV_CONSTRAINT := $(CURDIR)/constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench hosts campaign libraries gpu-check cluster dev
+.PHONY: demo test lint bench hosts campaign libraries projects gpu-check cluster dev
 
 demo: .venv/cli.stamp
 	$(BIN)/facejob run face_or_not --preset sample
@@ -28,6 +28,9 @@ hosts: dev
 
 campaign: dev
 	$(BIN)/python -m bench.campaign $(ARGS)
+
+projects: dev
+	$(BIN)/python -m bench.projects $(ARGS)
 
 libraries: dev
 	$(BIN)/python -m bench.libraries $(ARGS)

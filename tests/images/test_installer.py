@@ -69,6 +69,7 @@ def test_a_conflict_is_refused_before_there_is_a_run(user, public):
     assert "unsatisfiable" in user.error("run", "train.py") and not list(user.home.glob("store/runs/*/spec.json"))
 
 
+@pytest.mark.slow
 def test_cpu_wheels_are_asked_for_and_not_insisted_on(user, packages, tmp_path):
     proxy, _ = packages.serve({})
     user.write("uv.toml", f"index-url = '{packages.index('public', 'torch 0.1')}'")

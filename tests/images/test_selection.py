@@ -112,6 +112,7 @@ def test_credentials_are_left_out_and_code_with_such_names_is_not(tmp_path):
         ".env.example": "HF_TOKEN=hf_" + "x" * 34 + "\nAPI_KEY=",
         ".npmrc": "save-exact=true",
         "metric_keys.yaml": "key: validation_accuracy",
+        "env_lift.yaml": "obs_key: agentview_image_0\nreward_key: Dense-Reward-v2",
         "tokens.txt": "a\nb\n",
         "special_tokens_map.json": '{"eos_token": "<|endoftext|>", "unk_token": "[UNKNOWN]"}',
         "ca.pem": "-----BEGIN CERTIFICATE-----",

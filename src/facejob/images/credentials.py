@@ -13,7 +13,9 @@ _ALWAYS = re.compile(
 _SETTINGS = re.compile(r"(?i)\.env.*|.*\.env(\..*)?|env[._-]\w+|\.(npm|yarn|conda|comet|wandb).*|pip\.(conf|ini)")
 _SUSPECT = re.compile(r"(?i)(^|[._-])(tokens?|secrets?|cred(ential)?s?|(api|access)?keys?|passw(or)?ds?|auth)([._-]|$)")
 _ASSIGNED = r"""["']?[ \t]*[=:][ \t]*["']?(?!\$|<|\[|your|none|null|true|false|changeme|\w*xxxx)"""
-_RANDOM = r"(?=[\w+-]*\d)(?=[\w+-]*[A-Za-z])[\w+-]{%d,}"
+_WORD = r"(?:[A-Za-z]+\d{0,4}[a-z]?|\d{1,4})"
+_RANDOM = rf"(?!{_WORD}(?:[_-]{_WORD})+(?![\w+-]))" + r"(?=[\w+-]*\d)(?=[\w+-]*[A-Za-z])[\w+-]{%d,}"
+"""Letters and digits, but no name such as `camera_image_0`."""
 _PASSWORD = re.compile(
     rf"""(?i)((api|access|secret|private).?key|secret|(?<![a-z])pass(w(or)?d)?|auth(token)?|dsn){_ASSIGNED}[^\s"',]{{6}}"""
     rf"|(key|token){_ASSIGNED}{_RANDOM % 12}|://[^/\s:@$]*:[^/\s@$]+@"

@@ -24,14 +24,17 @@ from facejob.records.spec import Environment
 
 def python_for(
     environment: Environment,
-    code: Bundle,
+    code: Bundle | None,
     variables: Variables,
     cache: Path,
     show: Callable[[str], None],
     *,
     gpu: bool | None = None,
 ) -> str:
-    """A Python that is here if it will do, or else a cached environment. By default `gpu` is looked for here."""
+    """A Python that is here if it will do, or else a cached environment. By default `gpu` is looked for here.
+
+    Only an environment that is made from a project's files needs the `code`.
+    """
     environment = environment.model_copy(update={"apt": (), "needs_compiler": False, "base_image": None})
     # A script that declares nothing means the Python that `python train.py` would use.
     borrows = not environment.declares_packages
@@ -80,7 +83,7 @@ def cuda_needed(pins: tuple[str, ...]) -> str:
 
 def _install(
     environment: Environment,
-    code: Bundle,
+    code: Bundle | None,
     variables: Variables,
     indexes: Mapping[str, str],
     show: Callable[[str], None],
@@ -89,7 +92,7 @@ def _install(
     from uv import find_uv_bin
 
     order = recipe.install_order(environment, uv=find_uv_bin(), **options)
-    env = {**os.environ, **indexes, **variables.plain, **variables.secret, CODE_VARIABLE: str(code.path)}
+    env = {**os.environ, **indexes, **variables.plain, **variables.secret, CODE_VARIABLE: str(code and code.path)}
     command, said = [sys.executable, "-P", "-m", recipe.INSTALLER, order], ""
     pipes: dict[str, Any] = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     with subprocess.Popen(command, env=env, encoding="utf-8", errors="replace", **pipes) as process:

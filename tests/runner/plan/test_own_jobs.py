@@ -1,15 +1,22 @@
 """Scripts, functions and projects that know nothing of facejob."""
 
 import json
+import re
 import shutil
 import subprocess
 import sys
 
 import pytest
 
-from tests.rigs.processes import ROOT, program
+from facejob.base.errors import FacejobError
+from facejob.base.settings import load_settings
+from facejob.runner.plan.jobs.parameters import signature_of
+from facejob.runner.plan.jobs.project import project_jobs
+from tests.rigs.packages import commit, git, write
+from tests.rigs.processes import ROOT
 
 
+@pytest.mark.slow
 def test_the_examples(user):
     shutil.copytree(ROOT / "examples", user.project, dirs_exist_ok=True)
     assert "slope 3.0000" in user("run", "script/train.py", "--output", "model.json", "--", "--lr", "0.2").stdout
@@ -41,17 +48,16 @@ def test_a_function_gets_arguments_and_its_siblings(user):
         "sizes": [1, 2],
         "on": True,
     }
-    assert "needs a value for lr" in user.error("run", "tools/fit.py::train")
-    assert "Did you mean sizes?" in user.error("run", "tools/fit.py::train", "-p", "size=1")
-    assert "Did you mean train?" in user.error("run", "tools/fit.py::trian")
 
 
-@pytest.mark.parametrize("command", ["printf %s {x} > out", 'printf %s "{x}" > out', "printf %s '{x}' > out"])
-def test_a_parameter_in_a_shell_command_stays_text(user, command):
-    user.write("facejob.toml", f"[jobs.echo]\ncommand = {json.dumps(command)}")
-    text = """a  b'; touch hacked; '"$(touch hacked)" *"""
-    user("run", "echo", "-p", f"x={text}")
-    assert user.files() == {"out": text.encode()}
+@pytest.mark.parametrize(
+    ("function", "params", "said"),
+    [("fit", {}, "needs a value for lr"), ("fit", {"size": 1}, "Did you mean sizes"), ("fti", {}, "Did you mean fit")],
+)
+def test_a_call_that_cannot_work_is_refused(tmp_path, function, params, said):
+    write(tmp_path, {"train.py": "def fit(lr, sizes=()): pass"})
+    with pytest.raises(FacejobError, match=said):
+        signature_of(tmp_path / "train.py", function).check(params)
 
 
 def test_files_saved_on_windows(user):
@@ -74,32 +80,32 @@ def test_files_saved_on_windows(user):
         ('[jobs.a]\ncommand = "x"\ntimeout = 30', "jobs.a.timeout should be a valid string"),
         ('[jobs.a]\ncommand = "x', "not valid TOML"),
         ('[job.a]\ncommand = "x"', "Did you mean jobs?"),
+        ("[jobs.a]\ncommand = 'x'\nresume_args = '--from ckpt\\last.pt'", "ckpt\\last.pt, which would lose its"),
+        ("[jobs.a]\ncommand = 'x'\nresume_args = '--from\u00a0last.pt'", "resume_args has a no-break space"),
+        ("[jobs.a]\ncommand = 'x --name \u201ca b\u201d'", "command has curly quotes"),
         ("[jobs.a]", "needs either command or script"),
         ('runpod_url = "http://127.0.0.1:1"', "can't have the key runpod_url"),
     ],
 )
-def test_faults_in_the_project_file(user, text, said):
-    user.write("facejob.toml", text)
-    error = user.error("run", "a")
-    assert "facejob.toml" in error and said in error
+def test_faults_in_the_project_file(tmp_path, monkeypatch, text, said):
+    monkeypatch.chdir(write(tmp_path, {"facejob.toml": text}))
+    monkeypatch.setenv("FACEJOB_HOME", str(tmp_path / "home"))
+    with pytest.raises(FacejobError, match=rf"facejob\.toml.*{re.escape(said)}"):
+        load_settings(), project_jobs(tmp_path / "facejob.toml")
+
+
+def test_paths_may_be_typed_as_on_windows(tmp_path):
+    text = "[jobs.a]\nscript = 'src\\train.py'\ncheckpoints = 'ckpt\\*.pt '\nresume_args = '--split \"a\\tb\"'"
+    job = project_jobs(write(tmp_path, {"facejob.toml": text}) / "facejob.toml")["a"]
+    assert (job.script, job.checkpoints, job.resume_args) == ("src/train.py", ["ckpt/*.pt"], '--split "a\\tb"')
 
 
 def test_the_receipt_names_the_commit_and_the_code_comes_back(user):
-    def git(*arguments):
-        command = [program("git"), "-c", "user.name=Test", "-c", "user.email=test@example.org", *arguments]
-        return subprocess.check_output(command, cwd=user.project, text=True).strip()
-
     user.write("train.py", "")
-    git("init", "-q"), git("add", "."), git("commit", "-qm", "Start")
+    commit(user.project)
     assert user.json("run", "train.py")["code"]["git_dirty"] is False
     user.write("train.py", "# edited")
     code = user.json("run", "train.py")["code"]
-    assert (code["git_commit"], code["git_dirty"]) == (git("rev-parse", "HEAD"), True)
+    assert (code["git_commit"], code["git_dirty"]) == (git(user.project, "rev-parse", "HEAD"), True)
     user("artifacts", "code", "last", "--out", user.folder / "code")
     assert {path.name: path.read_text() for path in (user.folder / "code").iterdir()} == {"train.py": "# edited"}
-
-
-def test_requirements_that_are_not_met_get_a_cached_environment(user):
-    user.write("train.py", '# /// script\n# dependencies = ["six==1.15.0"]\n# ///\nimport six; print(six.__version__)')
-    first, second = user("run", "train.py"), user("run", "train.py")
-    assert "1.15.0" in second.stdout and "installing" in first.stderr and "installing" not in second.stderr

@@ -12,13 +12,25 @@ from facejob.images.selection import OUR_FOLDER
 STRICT = f"{OUR_FOLDER}/strict.sh"
 _PLACEHOLDER = re.compile(r"(?<!\$)\{([\w.-]+)\}")
 _NEEDS_A_SHELL = re.compile(r"[|&;<>$`*?~\n#()]|^\s*\w+=")
-_PIECE = re.compile(r"""(?<!\S)#[^\n]*|'[^']*'|"(?:\\.|[^"\\])*"|\\.|\{[\w.-]+\}|\$\{|.""", re.DOTALL)
+_COMMENT_OR_QUOTED = r"""(?<!\S)#[^\n]*|'[^']*'""" + r'|"(?:\\.|[^"\\])*"'
+_PIECE = re.compile(_COMMENT_OR_QUOTED + r"|\\.|\{[\w.-]+\}|\$\{|.", re.DOTALL)
 _SHELLS = ("sh", "bash", "dash", "zsh")
 _BEFORE_A_SCRIPT = re.compile(rf"(?:^|[\s/;&|(])(?:{'|'.join(_SHELLS)})\s+(?:[-\w]+\s+)*?-\w*c\w*\s+$")
 
 
 def placeholders(*texts: str) -> set[str]:
     return {name for text in texts for name in _PLACEHOLDER.findall(text)}
+
+
+def check_typing(line: str, where: str) -> None:
+    """What a paste or a Windows path leaves in a shell line, and the shell would take for something else."""
+    bare = re.sub(_COMMENT_OR_QUOTED, "", line.partition("<<")[0], flags=re.DOTALL)
+    if "\u00a0" in bare:
+        raise FacejobError(f"{where} has a no-break space. Use a plain one.")
+    if re.search(r"(^|[\s=])[\u201c\u2018]", bare):
+        raise FacejobError(f"{where} has curly quotes. Use straight ones.")
+    if path := next((word for word in bare.split() if re.search(r"[\w.]\\\w", word)), None):
+        raise FacejobError(f"{where} has {path}, which would lose its backslash. Use forward slashes, or quote it.")
 
 
 def as_texts(params: Mapping[str, object]) -> dict[str, str]:
@@ -110,7 +122,7 @@ def _taking_arguments(script: str) -> str:
     """They go to the last command, and not to a `| tee` after it, unless the line says where with "$@"."""
     if "$@" in script:
         return script
-    pattern = r"""(?<!\S)#[^\n]*|'[^']*'|"(?:\\.|[^"\\])*"|\\.|\$\([^)]*\)|\|\||\|&?|&&|;|\n"""
+    pattern = _COMMENT_OR_QUOTED + r"|\\.|\$\([^)]*\)|\|\||\|&?|&&|;|\n"
     end = len(script)
     for token in reversed(list(re.finditer(pattern, script, re.DOTALL))):
         if token[0] in ("&&", "||", ";", "\n") and script[token.end() : end].strip():

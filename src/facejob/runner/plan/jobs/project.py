@@ -4,35 +4,39 @@ import re
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, ConfigDict, PositiveFloat, PositiveInt, ValidationError
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, PositiveFloat, PositiveInt, ValidationError
 
 from facejob.base.errors import FacejobError
 from facejob.base.settings import read_toml
 from facejob.base.text import nearest
 from facejob.records.base import Model
+from facejob.runner.plan.jobs.commands import check_typing
 
-Texts = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+_ONE_OR_MORE = BeforeValidator(lambda value: [value] if isinstance(value, str) else value)
+Texts = Annotated[list[str], _ONE_OR_MORE]
+PathText = Annotated[str, AfterValidator(lambda text: text.strip().replace("\\", "/"))]
+Paths = Annotated[list[PathText], _ONE_OR_MORE]
 
 
 class ProjectJob(Model):
     model_config = ConfigDict(extra="forbid", strict=True)
 
     command: str | list[str] | None = None
-    script: str | None = None
+    script: PathText | None = None
     description: str = ""
     params: dict[str, Any] = {}
     requirements: Texts | None = None
     extras: Texts = []
     groups: Texts = []
-    ship: Texts = []
+    ship: Paths = []
     dockerignore: bool | None = None
     apt: Texts = []
     base_image: str | None = None
-    dockerfile: str | None = None
+    dockerfile: PathText | None = None
     inputs: dict[str, str] = {}
-    outputs: Texts = []
-    exclude: Texts = []
-    checkpoints: Texts = []
+    outputs: Paths = []
+    exclude: Paths = []
+    checkpoints: Paths = []
     resume_args: str | list[str] = []
     env: dict[str, str | int | float] = {}
     secrets: Texts = []
@@ -40,9 +44,9 @@ class ProjectJob(Model):
     disk: PositiveInt | None = None
     memory: PositiveFloat | None = None
     timeout: str | None = None
-    metrics: Texts = []
+    metrics: Paths = []
     gate: Texts = []
-    publish_files: Texts = []
+    publish_files: Paths = []
 
 
 def project_jobs(path: Path) -> dict[str, ProjectJob]:
@@ -67,4 +71,7 @@ def _job(table: dict[str, Any], where: str) -> ProjectJob:
         raise FacejobError(f"{where} has both base_image and dockerfile. Keep one.")
     if bad := [name for name in job.apt if not re.fullmatch(r"[a-z0-9][\w.+:=~-]*", name)]:
         raise FacejobError(f"{where}.apt has {bad[0]!r}, which is not one package's name.")
+    for key in "command", "resume_args":
+        if isinstance(line := getattr(job, key), str):
+            check_typing(line, f"{where}.{key}")
     return job

@@ -16,7 +16,7 @@ from facejob.images.dependencies.requirements import read
 from facejob.images.git_files import archival_file
 from facejob.images.recipe import Variables
 from facejob.images.selection import OUR_FOLDER, Selection, select_code
-from facejob.runner.plan.jobs.commands import STRICT, as_texts, command_words, filled, placeholders
+from facejob.runner.plan.jobs.commands import STRICT, as_texts, check_typing, command_words, filled, placeholders
 from facejob.runner.plan.jobs.job import Job, LocalInputs, Variant
 from facejob.runner.plan.jobs.parameters import notebook_parameters, read_value, signature_of
 from facejob.runner.plan.jobs.places import project_of, top_of
@@ -43,6 +43,7 @@ def command_job(request: RunRequest) -> Job:
     line = request.command or ""
     if not line.strip():
         raise FacejobError("--command is empty.")
+    check_typing(line, "--command")
     named = re.search(r"\s-m\s+([\w.]+)|([\w.-]+\.(?:py|sh))\b", line)
     name = named[1] or named[2] if named else posixpath.basename(line.split()[0])
     return project_job(name, ProjectJob(command=line), Path.cwd(), request, project_of(Path.cwd(), None))
