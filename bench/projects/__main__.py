@@ -74,7 +74,7 @@ def torch_base(engine, folder: Path) -> str:
         steps = [
             f"FROM {engines.BASE_IMAGE}",
             "COPY micromamba ca.pem /",
-            f"RUN SSL_CERT_FILE=/ca.pem CURL_CA_BUNDLE=/ca.pem {create} && rm -r /tmp/conda /micromamba",
+            f"RUN MAMBA_SSL_VERIFY=/ca.pem {create} && rm -r /tmp/conda /micromamba",
             "ENV PATH=/opt/conda/bin:$PATH",
         ]
         write(folder, {"Dockerfile": "\n".join(steps)})

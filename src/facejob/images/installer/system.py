@@ -101,9 +101,9 @@ def micromamba(steps: Steps) -> str:
 def create_conda(steps: Steps, prefix: Path, *arguments: object, **variables: str) -> str:
     if steps.order.in_container:
         variables["MAMBA_ROOT_PREFIX"] = str(steps.scratch / "conda")
-    return steps.run(
-        micromamba(steps), "create", "--yes", "--quiet", "--prefix", prefix, *arguments, quiet=False, **variables
-    )
+    if authority := os.environ.get("SSL_CERT_FILE"):  # micromamba brings its own list, and reads only this variable.
+        variables["MAMBA_SSL_VERIFY"] = os.environ.get("MAMBA_SSL_VERIFY", authority)
+    return steps.run(micromamba(steps), "create", "--yes", "--prefix", prefix, *arguments, quiet=False, **variables)
 
 
 def choose_python(steps: Steps) -> str:
