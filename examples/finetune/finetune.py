@@ -30,7 +30,8 @@ def main():
     else:
         tokenizer = transformers.BertTokenizer(vocab={word: number for number, word in enumerate(WORDS)})
         sizes = {"hidden_size": 32, "intermediate_size": 64, "num_hidden_layers": 1, "num_attention_heads": 2}
-        model = transformers.BertForSequenceClassification(transformers.BertConfig(vocab_size=len(WORDS), **sizes))
+        sizes |= {"vocab_size": len(WORDS), "initializer_range": 0.2}
+        model = transformers.BertForSequenceClassification(transformers.BertConfig(**sizes))
     trainer = transformers.Trainer(
         model,
         arguments,
