@@ -21,6 +21,7 @@ from facejob.runner.hosts.bootstrapping import bootstrap_command
 from facejob.runner.hosts.offers import live_offers
 from facejob.store.retry import ServiceError, TransientError
 from tests.rigs.clouds import RunPod, Vast
+from tests.rigs.launches import launch_for
 from tests.rigs.processes import ROOT
 
 both = pytest.mark.parametrize("kind", [RunPod, Vast])
@@ -48,11 +49,8 @@ def need(gpu="a100", **more):
 
 
 def request_for(offer, **launch):
-    run_id, code = new_run_id(), Code(sha256="0" * 64, files=1, size=1)
-    fields = {"created_at": 0, "job": "j", "command": [], "provider": offer.provider, "store": "s3://b", "disk_gb": 20}
-    spec = Spec(run_id=run_id, code=code, environment=Environment(), **fields)
-    launch = Launch(spec=spec, folder="/f", stores=[], **launch)
-    return HostRequest(run_id, launch, offer, "image", ["python3"], cuda="13.0")
+    launch = launch_for(offer.provider, **launch)
+    return HostRequest(launch.spec.run_id, launch, offer, "image", ["python3"], cuda="13.0")
 
 
 def offers(client, cloud, wanted):

@@ -182,3 +182,9 @@ class RunControl(Record):
     moved: bool = False
     """Its spot host was given up, and must not train again."""
     timeout: float | None = None
+    revision: int = 0
+    """Of the timeout. The store and the host's own folder may each hold one, and the later one counts."""
+
+    @property
+    def precedence(self) -> tuple[int, float]:
+        return self.revision, self.timeout or 0

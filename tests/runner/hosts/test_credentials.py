@@ -89,6 +89,15 @@ def test_a_link_that_the_store_refuses_is_found_before_renting(user, cloud):
     assert "could not fetch its agent" in user.error(*RUN) and not ours(cloud)
 
 
+@only_runpod
+@pytest.mark.slow
+def test_an_input_that_the_hosts_credentials_cannot_decrypt_is_found_before_renting(minio, user, cloud, s3, prefix):
+    s3.write(f"{prefix}-data/set", b"under a customer's key")
+    cloud.store.rule = lambda r: "403" if "-data/set" in r.path and "X-Amz-Security-Token" in r.headers else None
+    source = s3.url(f"{prefix}-data/set", through=cloud.store)
+    assert "AccessDenied" in user.error(*RUN, "--input", f"data={source}") and not ours(cloud)
+
+
 def test_an_sso_session_assumes_its_own_role_for_an_hour_with_the_use_of_kms(monkeypatch):
     """No request leaves the process: each is answered before it is sent."""
     asked = []

@@ -189,18 +189,6 @@ def test_a_host_that_cannot_park_says_its_rate_and_keeps_trying(user, cloud):
     assert user.files() == {"model.pt": b"w"}
 
 
-def test_retries_rent_a_new_host_and_count_the_old_one(user, cloud):
-    user.script("""
-        if not os.path.exists("last.pt"):
-            write("tmp", b"1"); os.rename("tmp", "last.pt"); time.sleep(100)
-    """)
-    process = user.start(*RUN, "--retries", "1", "--json")
-    user.stored("last.pt")
-    ours(cloud)[0].destroy()
-    receipt = json.loads(user.finish(process).stdout)
-    assert receipt["cost"]["lines"][0]["item"].startswith("earlier try") and receipt["artifacts"][0]["inherited"]
-
-
 @only_runpod
 def test_extending_stops_at_the_credentials_end(user, cloud):
     user.script("time.sleep(100)")

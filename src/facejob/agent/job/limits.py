@@ -29,6 +29,7 @@ class Limits:
 
     def __init__(self, launch: Launch, bill: "Bill | None" = None) -> None:
         self._launch, self.bill, self._timeout = launch, bill, launch.spec.timeout or math.inf
+        self._obeyed = RunControl().precedence
         self._cancelled = self.host_is_closing = False
         self.job_started_at = self._job_began = math.inf
         self.bytes_waiting, self._first_expiry = 0, launch.credentials_expire_at or 0
@@ -44,8 +45,8 @@ class Limits:
         if not control:
             return
         self._cancelled |= control.cancel
-        if control.timeout and control.timeout != self._timeout:
-            self._timeout = control.timeout
+        if control.timeout and control.precedence > self._obeyed:
+            self._timeout, self._obeyed = control.timeout, control.precedence
             if self.bill:
                 self.bill.allow(self.bill.allowance.with_timeout(control.timeout))
 

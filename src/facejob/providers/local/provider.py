@@ -1,9 +1,9 @@
 """This machine: the agent is a detached process."""
 
-import fcntl
 import os
 import re
 import shutil
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 
@@ -34,6 +34,8 @@ class LocalProvider(Provider):
         self.root = settings.home / "hosts"
 
     def check(self) -> None:
+        if sys.platform == "win32":
+            raise FacejobError("a job can't run on Windows itself. Use WSL, or give --gpu or --on ssh://USER@HOST.")
         self.root.mkdir(0o700, parents=True, exist_ok=True)
 
     def folder(self, lease_id: str) -> str:
@@ -70,6 +72,8 @@ class LocalProvider(Provider):
 
     def _agent_lives(self, lease_id: str) -> bool:
         """An agent holds a lock on its folder, which no reused process id can fake."""
+        import fcntl  # Windows imports this module for the providers that build on it.
+
         try:
             descriptor = os.open(self.root / lease_id, os.O_RDONLY)
         except FileNotFoundError:

@@ -157,6 +157,21 @@ class Run:
         host_files = self.host_files
         host = self.find_host() if host_files else None
         records = host_files if host_files and host else self.primary
-        records.write((records.read(RunControl) or RunControl()).model_copy(update=changes))
+        control = self.latest_control() if "timeout" in changes else records.read(RunControl) or RunControl()
+        control = control.model_copy(update={**changes, "revision": control.revision + ("timeout" in changes)})
+        records.write(control)
+        if records is host_files and "timeout" in changes:  # Another machine's `runs extend` adds to this one.
+            with suppress(FacejobError):
+                within(3, "", lambda: self.primary.write(control))
+
+    def latest_control(self) -> RunControl:
+        """Other machines write only to the store."""
+        if not (host_files := self.host_files):
+            return self.primary.read(RunControl) or RunControl()
+        found = [host_files.read(RunControl) or RunControl()]
+        with suppress(FacejobError):
+            found += filter(None, [within(3, "", lambda: self.primary.read(RunControl))])
+        latest = max(found, key=lambda control: control.precedence)
+        return latest.model_copy(update={"cancel": any(control.cancel for control in found)})
         if changes.get("cancel") and host and host.state == "queued" and self.provider:
             self.provider.park(host)  # No agent is listening. The one that is woken seals the run.
