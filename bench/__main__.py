@@ -5,6 +5,7 @@ import os
 import tempfile
 from pathlib import Path
 
+from bench.boot import Boot
 from bench.deltas import Deltas
 from bench.jobs.rows import Jobs
 from bench.measure import HEADER
@@ -12,7 +13,7 @@ from tests.rigs.engine import engine_with_base
 from tests.rigs.s3 import minio
 
 RUNNER = ["startup", "noop", "checkpoints", "slowdown", "transfers", "far", "lines"]
-RUNNER += ["frozen_bytes", "frozen_time", "changed_input"]
+RUNNER += ["frozen_bytes", "frozen_time", "changed_input", "boot"]
 ON_REAL_IMAGES = ["face_or_not", "icartoon", "deepid", "facescrub"]
 JOBS = [*ON_REAL_IMAGES, "bootstrap"]
 
@@ -30,7 +31,8 @@ with tempfile.TemporaryDirectory() as name:
         engine_with_base()
         with minio(Path(name, "minio")) as s3:
             bench = Deltas(Path(name), s3, args.rounds)
-            for row in (row for part in chosen for row in getattr(bench, part)()):
+            own = {"boot": Boot(Path(name), s3, args.rounds)}
+            for row in (row for part in chosen for row in getattr(own.get(part, bench), part)()):
                 print(row, flush=True)
     jobs = Jobs(Path(name), Path(data).resolve(), args.rounds)
     for part in (part for part in parts if part in JOBS):

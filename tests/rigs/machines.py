@@ -123,11 +123,8 @@ class Machine:
     def _container(self):
         if "@" in self.image:
             self._engine.images.pull(self.image, auth_config=self._login)
-        volumes = [f"{self.folder}/disk:/facejob", f"{self.folder}/nvidia-smi:/usr/bin/nvidia-smi:ro"]
-        trust = {}
-        if authority := os.environ.get("SSL_CERT_FILE"):  # A real host needs none to reach the package index.
-            volumes.append(f"{authority}:/ca.pem:ro")
-            trust = {"SSL_CERT_FILE": "/ca.pem", "PIP_CERT": "/ca.pem"}
+        volumes, trust = trusting_our_index()
+        volumes += [f"{self.folder}/disk:/facejob", f"{self.folder}/nvidia-smi:/usr/bin/nvidia-smi:ro"]
         return self._engine.containers.run(
             self.image,
             entrypoint=self.command,
@@ -168,6 +165,13 @@ class Machine:
                 self.on_destroy(self)
                 self.history.append(("gone", asked_at))
                 shutil.rmtree(self.folder / "disk", ignore_errors=True)
+
+
+def trusting_our_index():
+    """A container's volumes and variables. A real host needs none to reach the package index."""
+    if authority := os.environ.get("SSL_CERT_FILE"):
+        return [f"{authority}:/ca.pem:ro"], {"SSL_CERT_FILE": "/ca.pem", "PIP_CERT": "/ca.pem"}
+    return [], {}
 
 
 def fake_torch(folder):
