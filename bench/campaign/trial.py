@@ -134,7 +134,7 @@ class Trial:
 
     def _store_rule(self, request):
         kind, draw = self.outcome.store_fault, self.chance.random()
-        if request.path == "/":  # STS
+        if request.path == "/" or "X-Amz-Signature" in request.path:  # STS, or a link, which can't be signed anew
             return None
         if self.down:
             return "503" if kind == "outage" else "reset"

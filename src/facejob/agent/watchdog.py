@@ -19,6 +19,7 @@ from urllib.request import Request, urlopen
 
 _AGENT = {"User-Agent": "facejob"}  # RunPod's firewall refuses urllib's own.
 _HANDOVER_SECONDS = 120
+_TICK_SECONDS, _STOPPED_SECONDS = 0.5, 1.5
 
 
 def send(controls: dict[str, Any], call: dict[str, str]) -> Any:
@@ -45,6 +46,26 @@ def load(path: str) -> Any:
     return {}
 
 
+def date_at(url: str) -> float:
+    try:
+        reply = urlopen(Request(url, headers=_AGENT), timeout=3)
+    except HTTPError as refusal:  # It is dated too.
+        reply = refusal
+    return float(parsedate_to_datetime(reply.headers["Date"]).timestamp())
+
+
+def time_at(url: str, ahead: float) -> float:
+    """A date has only whole seconds. If it shows that our clock is wrong, we wait for it to change."""
+    first = date_at(url)
+    if abs(time.time() + ahead - first - 0.5) < 2:
+        return time.time()
+    for _ in range(5):
+        time.sleep(0.2)
+        if (date := date_at(url)) > first:
+            break
+    return date + 0.1 - ahead
+
+
 class Meter:
     """The client's time, counted in elapsed seconds from what the provider's clock said, and the host's traffic."""
 
@@ -54,14 +75,11 @@ class Meter:
         now = time.time() - self.state.get("ahead", 0)
         for url in controls["clock_urls"]:
             with suppress(Exception):
-                try:
-                    reply = urlopen(Request(url, headers=_AGENT, method="GET"), timeout=3)
-                except HTTPError as refusal:  # It is dated too.
-                    reply = refusal
-                told = parsedate_to_datetime(reply.headers["Date"]).timestamp() + 0.5 - allowance["clock_offset"]
-                now = time.time() if abs(time.time() - told) < 2 else told  # A date has only whole seconds.
+                now = time_at(url, allowance["clock_offset"])
                 break
         self.origin = max(now, allowance["started_at"]) - time.monotonic()
+        if now - self.state.get("at", now) > _STOPPED_SECONDS:
+            self.state["stopped_at"] = self.state["at"] + _TICK_SECONDS / 2
         self.traffic()
 
     def now(self) -> float:
@@ -73,7 +91,7 @@ class Meter:
         counts = [sum(int(row[1].split()[n]) for row in rows if row[0].strip() != "lo") / 1e9 for n in (0, 8)]
         before, moved = self.state.get("counts", counts), self.state.get("gb", [0, 0])
         moved = [moved[n] + counts[n] - before[n] * (counts[n] >= before[n]) for n in (0, 1)]
-        self.state = {"counts": counts, "gb": moved, "ahead": time.time() - self.now()}
+        self.state.update(counts=counts, gb=moved, ahead=time.time() - self.now(), at=self.now())
         return moved
 
 
@@ -105,7 +123,7 @@ def watch(folder: str, controls: dict[str, Any], first: dict[str, Any]) -> None:
                 except OSError as error:
                     os.write(2, f"facejob: the deadline has passed, and the host still bills: {error}\n".encode())
             turn += 1
-        time.sleep(min(0.5 + turn, 30))
+        time.sleep(min(_TICK_SECONDS + turn, 30))
 
 
 if __name__ == "__main__":

@@ -202,8 +202,8 @@ class Provider(ABC):
         """Start a new agent on the disk of a held or stopped host."""
 
     @abstractmethod
-    def destroy(self, host: Host) -> None:
-        """Only `find` says whether it worked. A host that is gone already is no error."""
+    def destroy(self, host: Host) -> bool | None:
+        """Only `find` says whether it worked. A host that is gone already is no error, and may return False."""
 
     def forget(self, lease_id: str) -> None:  # noqa: B027
         """Drop what was made for a host that is gone."""

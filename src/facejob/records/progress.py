@@ -47,6 +47,8 @@ class Heartbeat(Record):
     """The host failed a check, for the reason in `detail`."""
     clock_ahead: float = 0
     """How far a rented host's clock is ahead of the client's."""
+    stopped_at: float | None = None
+    """When a rented host that has been started again last ran before that, by the client's clock."""
     traffic_gb: tuple[float, float] = (0, 0)
     """In and out, over a rented host's whole life."""
 

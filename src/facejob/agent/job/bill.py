@@ -68,7 +68,11 @@ class Bill:
     def report(self) -> dict[str, Any]:
         """The heartbeat's fields. They are rounded, since each change is news that costs a request."""
         gb_in, gb_out = self.traffic()
-        return {"clock_ahead": round(time.time() - self.now(), 1), "traffic_gb": (round(gb_in, 2), round(gb_out, 2))}
+        return {
+            "clock_ahead": round(time.time() - self.now(), 1),
+            "traffic_gb": (round(gb_in, 2), round(gb_out, 2)),
+            "stopped_at": self._meter.state.get("stopped_at"),
+        }
 
     def _traffic_seconds(self, bytes_waiting: int = 0) -> float:
         (gb_in, gb_out), earlier = self.traffic(), self._earlier_gb

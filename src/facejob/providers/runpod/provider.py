@@ -178,12 +178,14 @@ class RunPodProvider(Provider):
     def _act(self, host: Host, action: str) -> None:
         self._api.call_once("POST", f"{_path(host.id)}/action", {"action": action})
 
-    def destroy(self, host: Host) -> None:
+    def destroy(self, host: Host) -> bool:
         with suppress(NotFound), self._rations.changing_hosts():
             try:
                 self._api.call_once("DELETE", _path(host.id))
             except (Rejected, TransientError):
                 self._act(host, "terminate")
+            return True
+        return False
 
     def log_tail(self, host_id: str) -> str:
         events = self._api.events(f"{_path(host_id)}/logs", self.pace / 2, tail=40)

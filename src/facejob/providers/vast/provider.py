@@ -165,9 +165,11 @@ class VastProvider(Provider):
         if not reply.success and change.get("state") != "running":
             raise ServiceError(f"Vast.ai did not change instance {host.id}: {reply.msg}.")
 
-    def destroy(self, host: Host) -> None:
+    def destroy(self, host: Host) -> bool:
         with suppress(NotFound), self._rations.changing_hosts():
             self._api.call_once("DELETE", _path(host.id))
+            return True
+        return False
 
     def log_tail(self, host_id: str) -> str:
         """It is put on another server a moment later, which gets no key."""

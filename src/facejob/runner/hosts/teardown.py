@@ -16,6 +16,7 @@ from facejob.runner.hosts.renewal import is_due, renew
 from facejob.runner.hosts.sharing import holds_nothing
 from facejob.runner.hosts.staging_store import copy_from_staging
 from facejob.runner.hosts.steps import Step, next_step
+from facejob.runner.runs.cost import last_heard
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.snapshot import Snapshot, snapshot_of
 from facejob.runner.runs.state import RunState
@@ -88,9 +89,12 @@ def _destroy(run: Run, seen: Snapshot) -> Snapshot:
 def _gone(run: Run, seen: Snapshot, lease: Lease) -> Snapshot:
     assert seen.host
     now, lease.teardown = time.time(), seen.lease.teardown
-    asked_at = run.lease.attempt.seen_billing_at if run.lease.attempt and run.traits.rents else now
-    ended_at = asked_at if seen.host.bills else None
-    return replace(seen, at=now, lease=lease, host=None, host_is_gone=True, host_ended_at=ended_at)
+    ended_at = now
+    if run.traits.rents and run.lease.attempt and lease.attempt:  # It may have ended itself before we asked.
+        signs = run.lease.attempt.seen_billing_at, lease.attempt.seen_billing_at, last_heard(lease.attempt, seen)
+        ended_at = min(max(filter(None, signs), default=now), now)
+    gone = replace(seen, at=now, lease=lease, host=None, host_is_gone=True)
+    return replace(gone, host_ended_at=ended_at if seen.host.bills else None)
 
 
 def _abandon(run: Run, seen: Snapshot) -> Snapshot:
@@ -151,9 +155,9 @@ def abandon(run: Run, host: Host) -> bool:
 def destroy(run: Run, host: Host) -> bool:
     """True if the provider then says that it is gone."""
     assert run.provider
-    if run.lease.attempt and run.traits.rents and host.bills:
-        run.lease.attempt.seen_billing_at = time.time()
-    run.provider.destroy(host)
+    asked_at, attempt = time.time(), run.lease.attempt
+    if run.provider.destroy(host) is not False and attempt and run.traits.rents and host.bills:
+        attempt.seen_billing_at = asked_at
     return run.find_host() is None
 
 

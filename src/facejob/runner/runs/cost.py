@@ -19,6 +19,10 @@ def note_heartbeat(attempt: Attempt, heartbeat: Heartbeat) -> None:
     gb_out += heartbeat.bytes_waiting / 1e9 * (heartbeat.status == "saving")
     attempt.traffic_gb = max(gb_in, attempt.traffic_gb[0]), max(gb_out, attempt.traffic_gb[1])
     attempt.has_watchdog |= heartbeat.accepted
+    # A host that parked with nobody watching tells the time once it is woken.
+    was_parked_once = attempt.parked_at and attempt.woken_at and attempt.parked_at == attempt.first_parked_at
+    if was_parked_once and attempt.created_at < (heartbeat.stopped_at or 0) < (attempt.woken_at or 0):
+        attempt.parked_at = attempt.first_parked_at = heartbeat.stopped_at
 
 
 def note_sighting(lease: Lease, seen: Snapshot) -> None:
@@ -45,11 +49,15 @@ def gone_at(attempt: Attempt | None, seen: Snapshot) -> float:
     return _bill_stopped_at(attempt, seen)
 
 
+def last_heard(attempt: Attempt, seen: Snapshot) -> float:
+    """By the client's clock."""
+    words = [*([seen.heartbeat.at] if seen.heartbeat else []), *([seen.result.sealed_at] if seen.result else [])]
+    return max(words) - attempt.clock_ahead if words else 0
+
+
 def _bill_stopped_at(attempt: Attempt, seen: Snapshot) -> float:
     """It lies between the last look that found the host billing and this one, which may be days later."""
-    heartbeat, result = seen.heartbeat, seen.result
-    words = [*([heartbeat.at] if heartbeat else []), *([result.sealed_at] if result else [])]
-    heard = max(words, default=0) - attempt.clock_ahead
+    heartbeat, result, heard = seen.heartbeat, seen.result, last_heard(attempt, seen)
     looked = max(attempt.created_at, attempt.woken_at or 0, attempt.seen_billing_at or 0)
     earliest = min(max(heard, looked), seen.at)
     # An agent that is leaving goes on beating until its host stops.
