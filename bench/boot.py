@@ -33,7 +33,9 @@ class Boot:
 
     def __init__(self, folder: Path, s3: S3Server, rounds: int) -> None:
         self.folder, self.s3, self.rounds, self.engine = folder, s3, rounds, engines.engine_with_base()
-        self.user = User(folder / "boot", **engines.ENV, FACEJOB_STORE=s3.url("boot/store"), FACEJOB_SHIP_AGENT="1")
+        self.user = User(
+            folder / "boot", **engines.ENV, FACEJOB_STORE=s3.url("boot/store"), FACEJOB_AGENT_LIBRARIES="store"
+        )
         self.torch, self.heartbeats = f"torch=={version('torch').partition('+')[0]}", []
 
     def boot(self) -> Iterator[str]:

@@ -15,7 +15,6 @@ from facejob.providers.gpus import GpuRequest
 from facejob.providers.protocol import HostRequest, Need, NoCapacity
 from facejob.records.ids import new_run_id
 from facejob.records.launch import Launch
-from facejob.records.spec import Code, Environment, Spec
 from facejob.runner.client import Client
 from facejob.runner.hosts.bootstrapping import bootstrap_command
 from facejob.runner.hosts.offers import live_offers

@@ -59,6 +59,7 @@ class User:
             "SIGNALS": str(self.signals),
             "HF_TOKEN_PATH": str(self.folder / "no-token"),
             "HF_HUB_DISABLE_TELEMETRY": "1",
+            "FACEJOB_AGENT_LIBRARIES": "index",  # Each test's home would pack them anew.
             "AWS_CONFIG_FILE": str(self.folder / "no-config"),
             "AWS_SHARED_CREDENTIALS_FILE": str(self.folder / "no-credentials"),
             "PYTHON_KEYRING_BACKEND": "keyring.backends.fail.Keyring",

@@ -52,6 +52,7 @@ class Settings:
     cuda: str | None = None
     boot_timeout: str = "15m"
     provider_poll: str | None = None
+    agent_libraries: str = "store"
     store_role: str | None = None
     runpod_url: str = "https://api.runpod.io"
     vast_url: str = "https://console.vast.ai"

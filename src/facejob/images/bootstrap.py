@@ -7,14 +7,31 @@ import subprocess
 import sys
 import time
 import zlib
+from contextlib import suppress
+from typing import Any
 from urllib.request import Request, urlopen
+
+
+def fetch(link: Any, pattern: str) -> str:
+    path: str = pattern % link["sha256"]
+    if not os.path.exists(path):
+        request = Request(link["url"], headers={"User-Agent": "facejob"})
+        for name, value in link["headers"].items():
+            request.add_unredirected_header(name, value)
+        data = urlopen(request, timeout=30).read()
+        if hashlib.sha256(data).hexdigest() != link["sha256"]:
+            raise ValueError("the agent fails its SHA-256")
+        with open(path + ".partial", "wb") as file:
+            file.write(data)
+        os.replace(file.name, path)
+    return path
+
 
 if __name__ == "__main__":
     env = os.environ
     count = sum(name.startswith("FACEJOB_LAUNCH_") for name in env)
     launch = json.loads(zlib.decompress(bytes.fromhex("".join(env[f"FACEJOB_LAUNCH_{n}"] for n in range(count)))))
     boot, folder, controls = launch["bootstrap"], launch["folder"], launch.get("controls", {})
-    archive = f"{folder}/agent-{boot['sha256']}.zip"
     os.makedirs(folder + "/lease", exist_ok=True)
     watchdog = None
     if controls.get("park"):
@@ -23,17 +40,10 @@ if __name__ == "__main__":
         env["FACEJOB_WATCHDOG"] = str(watchdog.pid)
     for attempt in range(5):
         try:
-            if not os.path.exists(archive):
-                request = Request(boot["url"], headers={"User-Agent": "facejob"})
-                for name, value in boot["headers"].items():
-                    request.add_unredirected_header(name, value)
-                data = urlopen(request, timeout=30).read()
-                if hashlib.sha256(data).hexdigest() != boot["sha256"]:
-                    raise ValueError("the agent fails its SHA-256")
-                with open(f"{archive}.partial", "wb") as file:
-                    file.write(data)
-                os.replace(f"{archive}.partial", archive)
-            subprocess.run(["/bin/sh", "-ec", boot["script"]], env={**env, "ZIP": archive}, timeout=600, check=True)
+            paths = {"ZIP": fetch(boot, folder + "/agent-%s.zip"), "LIBRARIES": ""}
+            with suppress(Exception):  # The script then installs them from the index.
+                paths["LIBRARIES"] = fetch(boot["libraries"], folder + "/lease/libraries-%s")
+            subprocess.run(["/bin/sh", "-ec", boot["script"]], env={**env, **paths}, timeout=600, check=True)
             if watchdog and watchdog.stdout:
                 watchdog.stdout.read()
             python = "/opt/facejob/agent/bin/python"

@@ -20,7 +20,7 @@ _BY_NAME = {
 }
 
 LIST_PRICES = [
-    Offer(
+    Offer.model_construct(
         provider="hf",
         id=flavor,
         gpu=gpu,

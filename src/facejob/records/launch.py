@@ -72,13 +72,17 @@ class ReleaseCalls(Model):
     """Servers whose `Date` the host trusts more than its own clock. They are asked without a key."""
 
 
-class Bootstrap(Model):
-    """Where a plain base image gets the agent."""
-
+class Download(Model):
     url: str = Field(repr=False)
     headers: dict[str, str] = Field(repr=False)
     sha256: str
+
+
+class Bootstrap(Download):
+    """Where a plain base image gets the agent."""
+
     script: str
+    libraries: Download | None = None
 
 
 class Nodes(Model):

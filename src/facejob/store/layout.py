@@ -22,6 +22,7 @@ M = TypeVar("M", bound=Manifest)
 
 CODE = "code.tar"
 AGENT = "agent.zip"
+AGENT_LIBRARIES = "agent/"
 NAMES: dict[type[Record], str] = {
     Spec: "spec.json",
     RunControl: "control.json",

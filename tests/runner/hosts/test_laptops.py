@@ -19,7 +19,7 @@ IMPORT_THE_CLIENT = """
 import importlib, pkgutil, facejob
 for package in "cli runner reports providers images inputs metrics store records base".split():
     for module in pkgutil.walk_packages(importlib.import_module(f"facejob.{package}").__path__, f"facejob.{package}."):
-        if not module.name.endswith(("__main__", "slurm.chores", "call_function")):
+        if not module.name.endswith(("__main__", "slurm.chores")) and ".starters." not in module.name:
             importlib.import_module(module.name)
 """
 

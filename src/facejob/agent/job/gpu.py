@@ -4,7 +4,7 @@ import os
 import re
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from facejob.base.errors import FacejobError
@@ -69,11 +69,11 @@ def _fault(wanted: GpuRequest, name: str, memory_mb: str, mig: str) -> str | Non
     return None
 
 
-def run_kernel(python: str, count: int, env: Mapping[str, str]) -> None:
+def run_kernel(python: str, count: int, env: Mapping[str, str], wrapper: Sequence[str] = ()) -> None:
     """A CUDA context is no proof: the job's libraries may have no code for this card, or need a newer driver."""
     if env.get(SKIP_KERNEL) == "off":
         return
-    command = [python, "-c", Path(__file__).with_name("kernel.py").read_text(), str(count)]
+    command = [*wrapper, python, "-c", Path(__file__).with_name("kernel.py").read_text(), str(count)]
     try:
         done = subprocess.run(
             command, env=env, cwd=os.sep, capture_output=True, text=True, errors="replace", timeout=_KERNEL_SECONDS

@@ -8,8 +8,6 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from facejob.agent import watchdog
-from facejob.providers.protocol import LAST_PIECE
 from facejob.records.launch import Call, Launch, ReleaseCalls
 
 _RELAY_SECONDS = 60
@@ -57,6 +55,8 @@ class SelfRelease:
         """Collect a launch from the host's label, clearing the label to ask for each next piece."""
         if not self._controls or not (url := self._controls.label_url):
             return None
+        from facejob.providers.protocol import LAST_PIECE
+
         pieces: dict[int, str] = {}
         deadline = time.monotonic() + _RELAY_SECONDS
         while time.monotonic() < deadline:
@@ -74,5 +74,7 @@ class SelfRelease:
         return None
 
     def _send(self, call: Call) -> Any:
+        from facejob.agent import watchdog
+
         assert self._controls
         return watchdog.send(self._controls.model_dump(), call.model_dump())

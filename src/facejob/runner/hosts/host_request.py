@@ -20,11 +20,12 @@ from facejob.records.ids import SWEEP_START
 from facejob.records.launch import Access, Bootstrap, Launch, Nodes, expiry_of
 from facejob.records.notice import Hook
 from facejob.records.spec import Environment, Input, Spec
+from facejob.runner.hosts.agent_libraries import setup_script, stored_libraries
 from facejob.runner.hosts.allowance import allowance_for, recovery_allowance
 from facejob.runner.hosts.bootstrapping import bootstrap_command, check_link
 from facejob.runner.hosts.runtime import Runtime
 from facejob.runner.runs.run import Run
-from facejob.store.layout import AGENT, lease_prefix, run_prefix
+from facejob.store.layout import AGENT, AGENT_LIBRARIES, lease_prefix, run_prefix
 from facejob.store.registry import open_store, store_kind
 
 _MOST_NAMED_RUNS = 8
@@ -63,6 +64,11 @@ class HostRequestBuilder:
     def _on_this_machine(self) -> bool:
         """A local agent also recovers a container's folder."""
         return self.provider.traits.shares_our_disk and (self.recovering or not self.provider.traits.uses_containers)
+
+    @property
+    def _ships_libraries(self) -> bool:
+        wanted = self.run.client.settings.agent_libraries != "index"
+        return wanted and self.runtime.bootstraps and self.provider.traits.rents
 
     @property
     def _seconds(self) -> float:
@@ -155,6 +161,7 @@ class HostRequestBuilder:
             if number == 0 and not self.recovering
             else []
         )
+        reads += [AGENT_LIBRARIES] * (number == 0 and self._ships_libraries)
         credentials = store.host_credentials(
             run.client.settings, writes=self.writes or own, reads=reads, seconds=self._seconds
         )
@@ -183,11 +190,18 @@ class HostRequestBuilder:
         spec, key, agent = self.run.spec, run_prefix(self.run.id) + AGENT, recipe.agent_zip()
         self.run.client.store(url).put(key, agent)
         # Signed with the host's own credentials, since the Hub's link carries the token itself.
-        link, headers = open_store(launch.stores[0].url, launch.stores[0].credentials).link(key)
+        theirs = open_store(launch.stores[0].url, launch.stores[0].credentials)
+        link, headers = theirs.link(key)
         if self.provider.traits.rents:
             check_link(link, headers)
-        script = recipe.agent_packages_script() + recipe.agent_source_script()
-        launch.bootstrap = Bootstrap(url=link, headers=headers, sha256=hashlib.sha256(agent).hexdigest(), script=script)
+        libraries = stored_libraries(self.run, url, theirs) if self._ships_libraries else None
+        launch.bootstrap = Bootstrap(
+            url=link,
+            headers=headers,
+            sha256=hashlib.sha256(agent).hexdigest(),
+            script=setup_script(libraries),
+            libraries=libraries,
+        )
         launch.install = None if self.recovering else recipe.install_script(spec.environment, gpu=bool(spec.gpu))
 
 

@@ -163,6 +163,8 @@ class Run:
         if records is host_files and "timeout" in changes:  # Another machine's `runs extend` adds to this one.
             with suppress(FacejobError):
                 within(3, "", lambda: self.primary.write(control))
+        if changes.get("cancel") and host and host.state == "queued" and self.provider:
+            self.provider.park(host)  # No agent is listening. The one that is woken seals the run.
 
     def latest_control(self) -> RunControl:
         """Other machines write only to the store."""
@@ -173,5 +175,3 @@ class Run:
             found += filter(None, [within(3, "", lambda: self.primary.read(RunControl))])
         latest = max(found, key=lambda control: control.precedence)
         return latest.model_copy(update={"cancel": any(control.cancel for control in found)})
-        if changes.get("cancel") and host and host.state == "queued" and self.provider:
-            self.provider.park(host)  # No agent is listening. The one that is woken seals the run.
