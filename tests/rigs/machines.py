@@ -160,10 +160,9 @@ class Machine:
     def destroy(self):
         with self._lock:
             if self.state != "gone":
-                asked_at = time.time()
+                self.state = "gone"
                 self.kill()
                 self.on_destroy(self)
-                self.history.append(("gone", asked_at))
                 shutil.rmtree(self.folder / "disk", ignore_errors=True)
 
 

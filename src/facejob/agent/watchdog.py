@@ -94,6 +94,12 @@ class Meter:
         self.state.update(counts=counts, gb=moved, ahead=time.time() - self.now(), at=self.now())
         return moved
 
+    def save(self) -> None:
+        with suppress(OSError):
+            with open(self.path + str(os.getpid()), "w") as file:
+                json.dump(self.state, file)
+            os.replace(file.name, self.path)
+
 
 def watch(folder: str, controls: dict[str, Any], first: dict[str, Any]) -> None:
     """The agent writes each later allowance into the folder. The provider restarts us together with it."""
@@ -110,10 +116,7 @@ def watch(folder: str, controls: dict[str, Any], first: dict[str, Any]) -> None:
         if allowed.get("capped"):
             used = sum((moved[n] - earlier[n]) * allowed["seconds_per_gb"][n] for n in (0, 1))
             ends.append(allowed["capped"]["end"] - used)
-        with suppress(OSError):
-            with open(folder + "/lease/meter.partial", "w") as file:
-                json.dump(meter.state, file)
-            os.replace(file.name, meter.path)
+        meter.save()
         if meter.now() > max(respite, allowed["started_at"] + min(ends)):
             only_copy = os.path.exists(folder + "/start.json") and read(folder + "/ended") != "sealed"
             for call in ([] if only_copy else controls["release"]) + controls["park"]:

@@ -27,6 +27,7 @@ class Bill:
         self._file, self._lock = folder.lease / "allowance.json", threading.Lock()
         self._settings = str(folder.root), controls.model_dump(), allowance.model_dump()
         self._meter = watchdog.Meter(*self._settings)
+        self._meter.save()  # Traffic counts from now, however late the watchdog starts.
         self.allowance, self._earlier_gb = allowance, [0.0, 0.0]
         kept = watchdog.load(str(self._file))
         if kept.get("started_at", 0) >= allowance.started_at:

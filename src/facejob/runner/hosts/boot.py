@@ -189,6 +189,7 @@ def _create(run: Run, attempt: Attempt, request: HostRequest) -> None:
     attempt.created_at = time.time()
     try:
         attempt.host_id = run.provider.create(request)
+        attempt.created_at = time.time() if run.traits.rents else attempt.created_at  # The bill starts with the reply.
     except TransientError as error:
         # Only the reply may have been lost. Asking again could rent a second host.
         for _ in range(4):
