@@ -24,9 +24,11 @@ _TIME_TO_RECOVER = 86400
 
 def disk_for(spec: Spec, inherited_bytes: int = 0) -> int:
     """Inputs may be unpacked and cached. The image's own space is added by each provider."""
-    needed = 3 * (sum(given.size for given in spec.inputs) + inherited_bytes) / GIB
-    if spec.disk_gb and spec.disk_gb < needed / 3:
-        raise FacejobError(f"--disk {spec.disk_gb} is less than the inputs alone. Give at least {math.ceil(needed)}.")
+    inputs = (sum(given.size for given in spec.inputs) + inherited_bytes) / GIB
+    needed = 3 * inputs + spec.working_disk_gb
+    if spec.disk_gb and spec.disk_gb < inputs + spec.working_disk_gb:
+        what = "the inputs and the job's own files" if spec.working_disk_gb else "the inputs alone"
+        raise FacejobError(f"--disk {spec.disk_gb} is less than {what}. Give at least {math.ceil(needed)}.")
     return spec.disk_gb or WORKING_DISK_GB + math.ceil(needed)
 
 
