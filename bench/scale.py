@@ -11,16 +11,8 @@ from pathlib import Path
 import psutil
 
 from bench.deltas import fill
-from facejob.base.parallel import in_order
-from facejob.records.hosts import Hosts
-from facejob.records.ids import new_run_id
-from facejob.records.launch import Credentials
-from facejob.records.progress import Result
-from facejob.records.spec import Spec
-from facejob.store.layout import NAMES, index_key, run_records
-from facejob.store.registry import open_store
 from tests.rigs.clouds import RunPod
-from tests.rigs.s3 import KEY_ID, SECRET, S3Server, minio
+from tests.rigs.s3 import S3Server, minio
 from tests.rigs.user import User
 
 
@@ -85,27 +77,6 @@ def large_input(user: User, _: S3Server) -> Iterator[str]:
     yield f"Sending a 400,000-file input | first {times[0]}, again unchanged {times[1]}"
 
 
-def many_runs(user: User, s3: S3Server) -> Iterator[str]:
-    """Copies of one run's records, under new ids."""
-    user.script("")
-    store = open_store(user.env["FACEJOB_STORE"], Credentials(key_id=KEY_ID, secret=SECRET))
-    real = run_records(store, user.json("run", "train.py")["run_id"])
-    spec, others = real.read(Spec), [real.read(Result), real.read(Hosts)]
-
-    def copy(number: int) -> None:
-        renamed = spec.model_copy(update={"run_id": new_run_id(), "created_at": spec.created_at - number})
-        records = run_records(store, renamed.run_id)
-        store.request("put_object", index_key(renamed), Body=b"")
-        for record in (renamed, *others * (number < 100)):
-            store.request("put_object", records.prefix + NAMES[type(record)], Body=record.to_bytes())
-
-    for _ in in_order(copy, range(10_000), 4):
-        pass
-    other = user.elsewhere()
-    times = sorted(timed(other, "runs", "list") for _ in range(3))
-    yield f"`runs list` over 10,000 runs in S3, on a new machine | {times[1]}"
-
-
 def large_sweep(user: User, _: S3Server) -> Iterator[str]:
     user.script("write('model.pt', b'w')")
     del user.env["FACEJOB_STORE"]
@@ -114,7 +85,7 @@ def large_sweep(user: User, _: S3Server) -> Iterator[str]:
     yield f"A sweep of 200 local runs, two at a time | {first}; again, with nothing missing, {second}"
 
 
-PARTS = [large_file, many_files, long_log, large_project, large_input, many_runs, large_sweep]
+PARTS = [large_file, many_files, long_log, large_project, large_input, large_sweep]
 
 if __name__ == "__main__":
     for part in PARTS:
