@@ -18,6 +18,8 @@ SERIES_FILE = "metrics.jsonl"
 METRICS_LIMIT = 4 * MIB
 """Of metrics.json, which goes into the receipt whole."""
 TEXT_LIMIT = 256 * MIB
+SKETCHED_FROM = MIB
+"""With metric files of this size in all, the host stores sketches of their curves."""
 
 
 class Format(IntEnum):

@@ -1,15 +1,14 @@
 """The geometry of a report's line charts."""
 
 import math
-from array import array
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from facejob.metrics.curves import Curve
 from facejob.metrics.names import by_interest
+from facejob.records.sketches import Sketch
 
 WIDTH, HEIGHT, LEFT, BOTTOM, TOP, RIGHT = 420, 240, 56, 36, 10, 14
-_MOST_POINTS, _MOST_CHARTS = 400, 24
+MOST_CHARTS = 24
 
 Point = tuple[float, float]
 
@@ -24,7 +23,7 @@ class Chart:
     y_ticks: list[tuple[float, str]]
 
 
-def charts_of(runs: Sequence[Mapping[str, Curve]]) -> list[Chart]:
+def charts_of(runs: Sequence[Mapping[str, Sketch]]) -> list[Chart]:
     """One for each metric, and for each thing that runs draw it against."""
     return [
         _chart(
@@ -36,26 +35,13 @@ def charts_of(runs: Sequence[Mapping[str, Curve]]) -> list[Chart]:
                 if (curve := curves.get(name)) and curve.x_label == x_label
             },
         )
-        for name, x_label in chart_names(runs)[:_MOST_CHARTS]
+        for name, x_label in chart_names(runs)[:MOST_CHARTS]
     ]
 
 
-def chart_names(runs: Sequence[Mapping[str, Curve]]) -> list[tuple[str, str]]:
+def chart_names(runs: Sequence[Mapping[str, Sketch]]) -> list[tuple[str, str]]:
     names = by_interest(dict.fromkeys(name for curves in runs for name in curves))
     return list(dict.fromkeys((name, curves[name].x_label) for name in names for curves in runs if name in curves))
-
-
-def thinned(curve: Curve, most: int = _MOST_POINTS) -> Curve:
-    """The ends, and the lowest and highest of each stretch, so that spikes stay."""
-    count = len(curve.ys)
-    if count <= most:
-        return curve
-    stretch, kept = math.ceil(2 * count / most), {0, count - 1}
-    for start in range(0, count, stretch):
-        part = curve.ys[start : start + stretch].tolist()
-        kept |= {start + part.index(min(part)), start + part.index(max(part))}
-    xs, ys = (array("d", map(values.__getitem__, sorted(kept))) for values in (curve.xs, curve.ys))
-    return Curve(curve.x_label, xs, ys)
 
 
 def _chart(title: str, x_label: str, lines: dict[int, list[Point]]) -> Chart:

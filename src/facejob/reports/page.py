@@ -11,13 +11,13 @@ from facejob.base import units
 from facejob.base.errors import CorruptError
 from facejob.base.parallel import in_order
 from facejob.base.units import MIB
-from facejob.metrics.curves import Curve
 from facejob.records.receipt import Receipt
+from facejob.records.sketches import Sketch
 from facejob.reports import charts, tables
 from facejob.runner.client import Client
 from facejob.runner.runs import artifacts
+from facejob.runner.runs.curves import RunCurves
 from facejob.runner.runs.lookup import runs_named
-from facejob.runner.runs.metrics import curves_of
 from facejob.runner.runs.receipt import make_receipt
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.status import look_at
@@ -30,7 +30,7 @@ _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#
 @dataclass
 class _Section:
     receipt: Receipt
-    curves: dict[str, Curve] = field(default_factory=dict)
+    curves: dict[str, Sketch] = field(default_factory=dict)
     figures: list[tuple[str, str]] = field(default_factory=list)
 
 
@@ -60,7 +60,7 @@ def _section(run: Run, room: int) -> _Section:
     section, left_out = _Section(make_receipt(run, state)), 0
     files = artifacts.current(artifacts.stored_versions(run, state)) if section.receipt.artifacts else []
     try:
-        section.curves = {name: charts.thinned(curve) for name, curve in curves_of(run.spec, files).items()}
+        section.curves = RunCurves(run.spec).sketches(files)
         for stored in files:
             entry, kind = stored.entry, tables.PICTURE_TYPES.get(Path(stored.entry.path).suffix.lower())
             if kind and entry.size <= room and len(section.figures) < _MOST_FIGURES:

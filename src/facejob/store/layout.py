@@ -21,6 +21,7 @@ R = TypeVar("R", bound=Record)
 M = TypeVar("M", bound=Manifest)
 
 CODE = "code.tar"
+SKETCHES = "sketches.json"
 AGENT = "agent.zip"
 AGENT_LIBRARIES = "agent/"
 NAMES: dict[type[Record], str] = {

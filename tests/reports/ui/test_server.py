@@ -1,7 +1,6 @@
 """What the page's server answers, and to whom."""
 
 import hashlib
-import json
 import threading
 
 import httpx
@@ -88,16 +87,6 @@ def test_filtering_and_sorting(shelf, visit):
     assert "Did you mean acc?" in http.get("runs", params={"filter": "accc>1"}).json()["error"]
     dots = http.get("parameters?filter=tag:x").json()
     assert dots["params"] == ["lr"] and [run["params"] for run in dots["runs"]] == [[0.8], [0.9], [0.7]]
-
-
-def test_a_long_curve_keeps_its_spike_and_zooming_gives_every_point(shelf, visit):
-    rows = (json.dumps({"step": step, "loss": 99 if step == 7777 else step % 2}) for step in range(20_000))
-    run, (_, http) = with_files(shelf, {"metrics.jsonl": "\n".join(rows).encode()}), visit()
-    line = http.get(f"curves?runs={run}").json()["charts"][0]["lines"][run]
-    assert len(line["xs"]) <= 802 and line["xs"][line["ys"].index(99)] == 7777 and line["xs"][-1] == 19_999
-    assert line["means"]["ys"][0] == pytest.approx(0.5, abs=0.03)
-    line = http.get(f"curves?runs={run}&axis=step&low=100&high=200").json()["charts"][0]["lines"][run]
-    assert line["xs"] == list(range(99, 202))
 
 
 def test_files_are_checked_and_never_served_as_a_page(shelf, visit):

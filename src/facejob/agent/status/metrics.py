@@ -5,7 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from facejob.agent.outputs.versions import Version
@@ -13,13 +13,14 @@ from facejob.agent.outputs.watcher import Watcher
 from facejob.base.globs import Globs
 from facejob.base.text import readable_name
 from facejob.base.units import KIB
-from facejob.metrics.curves import Reading
-from facejob.metrics.files import Format, MetricFile, formats_of, read
-from facejob.metrics.merging import final_metrics
-from facejob.records.manifest import FileEntry
+from facejob.metrics.curves import Curve, Reading
+from facejob.metrics.files import SKETCHED_FROM, Format, MetricFile, formats_of, read
+from facejob.metrics.merging import curves, final_metrics
+from facejob.records.manifest import FileEntry, tree_digest
 from facejob.records.outside import as_written
 from facejob.records.progress import Result
 from facejob.records.spec import Spec
+from facejob.store.layout import SKETCHES, Records
 from facejob.store.protocol import BLOCK, SourceChanged
 
 Mask = Callable[[str], str]
@@ -28,9 +29,14 @@ _SHARE_OF_A_CORE = 0.02
 
 
 def record_metrics(
-    result: Result, spec: Spec, latest: Mapping[str, Version], restored: Mapping[str, FileEntry], mask: Mask
+    result: Result,
+    spec: Spec,
+    latest: Mapping[str, Version],
+    restored: Mapping[str, FileEntry],
+    mask: Mask,
+    records: Records | None = None,
 ) -> None:
-    """From the very bytes that were stored."""
+    """From the very bytes that were stored. With `records`, sketches of long curves are put there."""
     found = [
         (
             MetricFile(name, v.size, v.modified_ns / 1e9, partial(_as_stored, v), v.inherited, _kept(v, restored)),
@@ -39,12 +45,24 @@ def record_metrics(
         for name, kind in formats_of(latest, spec).items()
         if (v := latest[name]).entry
     ]
-    final = final_metrics(found, only_named=bool(spec.metric_files))
+    reader = cache(read)
+    final = final_metrics(found, reader, only_named=bool(spec.metric_files))
     result.metrics, result.metric_sources = _masked(final.values, mask), _masked(final.sources, mask)
     result.notes += _masked(final.notes, mask)
     for glob in spec.metric_files:
         if not any(file.name in Globs([glob]) and not file.inherited for file, _ in found):
             result.notes.append(f"--metrics {as_written(glob)} names no file that this run wrote.")
+    if records and sum(file.size for file, _ in found) >= SKETCHED_FROM and not final.notes:
+        digest = tree_digest((file.name, entry.sha256) for file, _ in found if (entry := latest[file.name].entry))
+        _store_sketches(records, digest, curves(found, reader), mask)
+
+
+def _store_sketches(records: Records, digest: str, whole: Mapping[str, Curve], mask: Mask) -> None:
+    from facejob.metrics.sketching import sketch_of
+    from facejob.records.sketches import Sketches
+
+    sketches = {_masked(name, mask): sketch_of(curve) for name, curve in whole.items()}
+    records.store.put(records.prefix + SKETCHES, Sketches(of_files=digest, curves=sketches).to_bytes())
 
 
 def _as_stored(version: Version) -> Iterator[bytes]:

@@ -1,35 +1,27 @@
-"""A run's curves and final metrics, from its stored, hash-checked files."""
+"""A run's final metrics, from its stored, hash-checked files."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from facejob.base.errors import CorruptError
 from facejob.metrics import merging
-from facejob.metrics.curves import Curve
-from facejob.metrics.files import Format, MetricFile, formats_of, read
+from facejob.metrics.files import MetricFile, formats_of
 from facejob.records.spec import Spec
 from facejob.runner.runs.artifacts import Stored
 from facejob.store.download import verified_blocks
 from facejob.store.protocol import NotFound, WrongBytes
 
 
-def curves_of(spec: Spec, files: Sequence[Stored], reader: merging.Reader = read) -> dict[str, Curve]:
-    """`files` are the run's current ones."""
-    return merging.curves(_metric_files(spec, files), reader)
-
-
 def final_metrics_of(spec: Spec, files: Sequence[Stored]) -> merging.Final:
-    return merging.final_metrics(_metric_files(spec, files), only_named=bool(spec.metric_files))
+    """`files` are the run's current ones."""
+    by_name = {stored.entry.name: stored for stored in files}
+    found = [(metric_file(by_name[name]), kind) for name, kind in formats_of(by_name, spec).items()]
+    return merging.final_metrics(found, only_named=bool(spec.metric_files))
 
 
-def _metric_files(spec: Spec, files: Sequence[Stored]) -> list[tuple[MetricFile, Format]]:
-    by_name = {stored.entry.path: stored for stored in files}
-    return [(_metric_file(by_name[name]), kind) for name, kind in formats_of(by_name, spec).items()]
-
-
-def _metric_file(stored: Stored) -> MetricFile:
+def metric_file(stored: Stored) -> MetricFile:
     entry = stored.entry
-    return MetricFile(entry.path, entry.size, entry.modified, partial(blocks_of, stored), entry.inherited)
+    return MetricFile(entry.name, entry.size, entry.modified, partial(blocks_of, stored), entry.inherited)
 
 
 def blocks_of(stored: Stored) -> Iterator[bytes]:

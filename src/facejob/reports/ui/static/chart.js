@@ -62,7 +62,7 @@ function showTip(event, ...content) {
 
 /** An exponential moving average that isn't drawn towards its first value. Few points get less, or they would lag far behind. */
 function smoothed({ xs, ys }, smoothing) {
-  const weight = smoothing ** Math.sqrt(Math.max(1, 800 / ys.length));
+  const weight = smoothing ** Math.sqrt(Math.max(1, 400 / ys.length));
   let sum = 0, total = 0;
   return { xs, ys: ys.map((y) => (sum = sum * weight + y) / (total = total * weight + 1)) };
 }
