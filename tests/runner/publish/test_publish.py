@@ -77,6 +77,13 @@ def test_a_dropped_or_changed_file_is_caught(user, hub, trouble):
     user("publish", "last", "me/model", *GATE)
 
 
+@pytest.mark.slow
+def test_a_run_whose_publishing_fails_still_has_its_receipt(user, hub):
+    hub.trouble = {"drop:metrics.json"}
+    receipt = train(user, "0.95", "--publish", "me/model", *GATE, expect=3)
+    assert receipt["status"] == "succeeded" and "lacks or has changed" in receipt["publish_failure"]["error"]
+
+
 def test_a_gitignore_that_would_drop_the_weights(user, hub):
     train(user)
     hub.repos["me/model"] = Repo(True, {".gitignore": b"*.safetensors"})

@@ -14,6 +14,11 @@ PROJECTS = {
     "trainer that saved only checkpoints": """o/checkpoint-10/config.json>config.json o/checkpoint-9/config.json
         o/checkpoint-10/model.safetensors>model.safetensors o/checkpoint-9/model.safetensors
         o/checkpoint-10/scheduler.pt o/checkpoint-10/rng_state.pth o/tokenizer.json>tokenizer.json""",
+    "shards": """f/config.json>config.json f/model.safetensors.index.json>model.safetensors.index.json
+        f/model-00001-of-00002.safetensors>model-00001-of-00002.safetensors
+        f/model-00002-of-00002.safetensors>model-00002-of-00002.safetensors""",
+    "loose shards": "q-00001-of-00002.gguf>q-00001-of-00002.gguf q-00002-of-00002.gguf>q-00002-of-00002.gguf last.pt",
+    "keras": "ckpt/01-4.77.keras checkpoints/weights.02-4.56.h5 model.keras>model.keras",
     "pipeline": """p/model_index.json>model_index.json p/unet/config.json>unet/config.json
         p/unet/diffusion_pytorch_model.safetensors>unet/diffusion_pytorch_model.safetensors
         p/scheduler/scheduler_config.json>scheduler/scheduler_config.json p/tokenizer/merges.txt>tokenizer/merges.txt

@@ -18,7 +18,7 @@ CARD = "README.md"
 _PIPELINES = ("model_index.json", "modules.json")
 _WHOLE_FOLDERS = ("saved_model.pb", "MLmodel")
 _STEP = r"(checkpoint|ckpt|chkpt|step|epoch|iter|iteration|snapshot)s?[-_=]?\d+"
-_NUMBERED = re.compile(rf"{_STEP}|[-_]\d{{3,}}\.[a-z.]+$", re.IGNORECASE)
+_NUMBERED = re.compile(rf"{_STEP}|(?<!-of)[-_]\d{{3,}}\.[a-z.]+$|(checkpoint|ckpt)s?/(\w+\.)?\d+[-_.]", re.IGNORECASE)
 _LAST = re.compile(r"(?<![a-z])(last|latest|ckpt(?=\.)|checkpoint)(?![a-z])", re.IGNORECASE)
 _PRETRAINED = re.compile(r"(yolo|rtdetr)[\w-]*\.pt")
 
