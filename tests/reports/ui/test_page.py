@@ -84,7 +84,7 @@ def test_following_and_cancelling_a_live_run(user, page):
     user.script(SCRIPT)
     run = user.json("run", "train.py", "--detach", "--", "3")["run_id"]
     page.get_by_role("link", name="Hosts and money").click()
-    page.get_by_role("link", name=run).click()
+    page.locator("tr", has=page.locator("[data-status=busy]")).get_by_role("link", name=run).click()
     page.locator(".curve").first.wait_for()
     user.tell("more")
     page.locator(".plot text", has_text="4,000").first.wait_for()

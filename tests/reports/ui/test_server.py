@@ -1,12 +1,11 @@
 """What the page's server answers, and to whom."""
 
-import hashlib
 import threading
 
 import httpx
 import pytest
 
-from facejob.records.manifest import FileEntry
+from facejob.reports.ui.one_run import files_of
 from facejob.reports.ui.server import Server
 from facejob.store.layout import run_records
 from facejob.store.logs import Chunk
@@ -33,17 +32,6 @@ def visit(shelf):
     for server in started:
         server.shutdown()
         server.server_close()
-
-
-def with_files(shelf, files):
-    entries = [
-        FileEntry(path=path, size=len(data), sha256=hashlib.sha256(data).hexdigest(), key=f"files/{number}/x")
-        for number, (path, data) in enumerate(files.items())
-    ]
-    run = shelf.add(files=entries)
-    for entry in entries:
-        shelf.store.put(f"runs/{run}/{entry.key}", files[entry.path])
-    return run
 
 
 def test_only_the_page_itself_with_its_token_is_answered(shelf, visit):
@@ -90,8 +78,8 @@ def test_filtering_and_sorting(shelf, visit):
 
 
 def test_files_are_checked_and_never_served_as_a_page(shelf, visit):
-    run, (_, http) = with_files(shelf, {'a"\r\n.html': b"<script>", "b.svg": b"<svg/>", "c.pt": b"right"}), visit()
-    shelf.store.put(f"runs/{run}/files/2/x", b"wrong")
+    run, (_, http) = shelf.add(files={'a"\r\n.html': b"<script>", "b.svg": b"<svg/>", "c.pt": b"right"}), visit()
+    shelf.store.put(f"runs/{run}/{files_of(shelf.run(run))[-1].entry.key}", b"wrong")
     page, picture, changed = (
         http.get("file", params={"run": run, "path": path}) for path in ('a"\r\n.html', "b.svg", "c.pt")
     )

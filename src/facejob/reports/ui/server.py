@@ -18,7 +18,7 @@ from facejob.base.text import one_line, readable_name
 from facejob.reports.ui.curves import Curves
 from facejob.reports.ui.one_run import Download, OneRun
 from facejob.reports.ui.run_table import RunTable
-from facejob.reports.ui.spending import spending
+from facejob.reports.ui.spending import Spending
 from facejob.runner.client import Client
 
 _STATIC = Path(__file__).with_name("static")
@@ -52,7 +52,7 @@ class Server(ThreadingHTTPServer):
         routes: dict[tuple[str, str], Callable[..., Any]] = {
             ("GET", "runs"): table.page,
             ("GET", "parameters"): table.parameters,
-            ("GET", "spending"): lambda: spending(client, table.summaries()),
+            ("GET", "spending"): Spending(client, table).page,
             ("GET", "curves"): curves.overlaid,
             ("GET", "run"): run.details,
             ("GET", "diff"): run.diff,

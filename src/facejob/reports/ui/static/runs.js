@@ -5,7 +5,7 @@ import { colourOf, empty, fill, h, moment, searchBox, status } from "./dom.js";
 import { link, polled, remember, state, tabs } from "./state.js";
 
 const AT_FIRST = 5, MOST_TICKED = 20, PAGE = 100;
-const LIVE = ["starting", "running", "saving"];
+const LIVE = ["queued", "starting", "running", "saving"];
 const mayHaveCurves = (run) => run.status !== "failed" || run.metrics.some(Boolean);
 
 export function runsPage() {
