@@ -46,6 +46,7 @@ RIGHT, WRONG = '{"acc": 0.9}', '{"acc": 0.1}'
         {"runs/detect/train2/results.csv": table(0.9), "runs/detect/train/results.csv": table(0.1)},
         {f"runs/Jan06_10-00-00_vm/{EVENTS}": events({"acc": [0.5, 0.9]})},
         {"outputs/2026-01-06/10-00-00/metrics.json": RIGHT, "search_results.json": WRONG},
+        {f"o/runs/a/{EVENTS}": events({"train/acc": [0.1, 0.9]}), "o/checkpoint-1/trainer_state.json": state(0.1)},
         {"metrics.jsonl": f"{WRONG}\n{RIGHT}\n"},
         {"log/metrics.csv": table(0.9), "hub/models--a--b/snapshots/1/all_results.json": WRONG},
         {

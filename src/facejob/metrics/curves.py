@@ -1,6 +1,7 @@
 """What one metric file holds, whatever its format: curves, and the last value of each metric."""
 
 import math
+import re
 from array import array
 from bisect import bisect_left
 from collections import defaultdict
@@ -15,6 +16,7 @@ from facejob.metrics.names import STEP_NAMES, flat, is_number, step_name
 
 ROW = "row"
 MOST_METRICS = 1000
+_QUOTED_NUMBER = re.compile(r" *-?(0|[1-9]\d{0,17})(\.\d+([eE][-+]?\d+)?|[eE][-+]\d+)?", re.ASCII)
 
 
 @dataclass
@@ -65,7 +67,7 @@ class Reading:
         last = next((value for value in reversed(values) if value is not None), None)
         if last is None or (name not in self.final and len(self.final) >= MOST_METRICS):
             return
-        self.final[name] = last
+        self.final[name] = _unquoted(last)
         if name.lower() in STEP_NAMES or (isinstance(last, bool) and name not in self.curves):
             return
         curve = self.curves.setdefault(name, Curve(x_label or ROW))
@@ -106,4 +108,11 @@ def _column(rows: Sequence[Mapping[str, Any]], name: str) -> list[Any]:
 def _numbers(values: Iterable[Any]) -> "array[float]":
     with suppress(TypeError, OverflowError):
         return array("d", values)
-    return array("d", (value if is_number(value) else math.nan for value in values))
+    return array("d", (value if is_number(value) else math.nan for value in map(_unquoted, values)))
+
+
+def _unquoted(value: Any) -> Any:
+    """Scripts often round a value by formatting it, and log the text."""
+    if type(value) is str and _QUOTED_NUMBER.fullmatch(value):
+        return int(value) if value.isdigit() else float(value)
+    return value

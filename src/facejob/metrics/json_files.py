@@ -66,7 +66,7 @@ def read_lines(text: str) -> Reading:
         except ValueError:
             rows = list(_readable(batch.splitlines()))
         reading.add_rows(rows if {*map(type, rows)} == {dict} else [row for row in rows if isinstance(row, dict)])
-    last = text[-_BATCH:].rstrip().rpartition("\n")[2]
+    last = text[-_BATCH:].rstrip().rpartition("\n")[2].rpartition("\r")[2]
     if last and (text.endswith("\n") or last.count("{") == last.count("}")) and not list(_readable([last])):
         reading.doubt = "its last line is not JSON"
     return reading

@@ -23,6 +23,7 @@ _COUNTED = re.compile(
     r"(?<![^/])(?:(?:version_|checkpoint-)(\d+)|(?:detect|segment|classify|pose|obb|train)/(?:train|exp)-?(\d*))(?![^/])"
 )
 _OURS = re.compile(r"(^|/)metrics\.jsonl?$")
+_SAVED_ON_THE_WAY = re.compile(r"checkpoint-\d+/trainer_state\.json$")
 _TIME = re.compile(r"(\d{4}-?\d\d-?\d\d|[A-Z][a-z]{2}\d\d(?=_))([-_T/ ]\d\d[-:]?\d\d([-:]?\d\d)?)?|\d{10}(\.\d+)?")
 
 
@@ -51,6 +52,9 @@ def final_metrics(found: Found, reader: Reader = read, *, only_named: bool = Fal
         for name in values if kind == Format.OWN else by_interest(values)[:MOST_METRICS]:
             if name not in final.values:
                 final.values[name], final.sources[name] = values[name]
+            # An evaluation after the last checkpoint, as of the best model, is only in the events.
+            if kind == Format.EVENTS and _SAVED_ON_THE_WAY.search(final.sources.get(twin := _trainers_name(name), "")):
+                final.values[twin], final.sources[twin] = values[name]
     return final
 
 
@@ -61,14 +65,18 @@ def curves(found: Found, reader: Reader = read) -> dict[str, Curve]:
     for kind, trainings in _trainings(found):
         joined = {folder: _joined(files, kind, reader) for folder, files in trainings.items()}
         for name, curve in _told_apart(joined).items():
-            # Trainer sends its history to TensorBoard too, under other names, and more often than it saves.
-            twin = re.sub("^eval/", "eval_", name.removeprefix("train/"))
+            twin = _trainers_name(name)
             if kind == Format.EVENTS and twin in of_trainer:
                 merged[twin] = max(merged[twin], curve, key=lambda curve: len(curve.ys))
-            else:
+            elif not (of_trainer and twin == "epoch"):
                 merged.setdefault(name, curve)
         of_trainer = set(merged) if kind == Format.TRAINER_STATE else of_trainer
     return {name: merged[name] for name in by_interest(merged) if merged[name].ys}
+
+
+def _trainers_name(tag: str) -> str:
+    """Trainer sends its history to TensorBoard too, under other names, and more often than it saves."""
+    return re.sub("^eval/", "eval_", tag.removeprefix("train/"))
 
 
 def _trainings(found: Found) -> Iterator[tuple[Format, dict[str, list[MetricFile]]]]:
