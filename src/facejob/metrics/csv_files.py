@@ -18,7 +18,9 @@ _NO_VALUE = {"", "-", "--", "\u2013", "\u2014", "na", "n/a", "#n/a", "null", "no
 _NAME_COLUMNS = {"metric", "name", "tag", "key"}
 _NUMBER = re.compile(r"([-+]?[\d.,]*\d[.,]?)([eE][-+]?\d+)?(%?)", re.ASCII)
 _EITHER_WAY = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
-_GROUPING = str.maketrans("\u2212", "-", " \u00a0\u202f\u2019'") | {wide: wide - 0xFEE0 for wide in range(0xFF05, 0xFF1A)}
+_GROUPING = str.maketrans("\u2212", "-", " \u00a0\u202f\u2019'") | {
+    wide: wide - 0xFEE0 for wide in range(0xFF05, 0xFF1A)
+}
 
 
 def read_table(text: str, *, needs_step: bool) -> Reading:

@@ -23,7 +23,11 @@ SCRIPT = """
 def test_a_long_curve_is_fetched_once_while_it_grows_and_as_a_sketch_afterwards(user, monkeypatch):
     user.script(SCRIPT)
     run_id = user.json("run", "train.py", "--detach")["run_id"]
-    run, fetched, get = find_run(Client(Settings(home=user.home, store=str(user.home / "store"))), run_id), [], FolderStore.get
+    run, fetched, get = (
+        find_run(Client(Settings(home=user.home, store=str(user.home / "store"))), run_id),
+        [],
+        FolderStore.get,
+    )
 
     def counted(store, key, *part):
         data = get(store, key, *part)
