@@ -58,9 +58,10 @@ def test_finding_and_comparing_runs(user, page):
     assert "second" in page.locator(".tip").inner_text()
     page.mouse.down()
     page.mouse.move(frame["x"] + frame["width"] * 0.6, frame["y"] + 50)
-    with page.expect_response(lambda response: "low=" in response.url) as zoomed:
+    with page.expect_response(lambda response: "low=" in response.url):
         page.mouse.up()
-    assert 5 < len(zoomed.value.json()["charts"][0]["lines"][first]["xs"]) < 20
+    steps = [float(text) for text in loss.locator("text[text-anchor=middle]").all_text_contents()]
+    assert 35 < min(steps) < max(steps) < 65
 
     tab(page, "Parameters")
     page.locator(".dot").nth(1).wait_for()
