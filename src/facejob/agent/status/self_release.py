@@ -60,7 +60,7 @@ class SelfRelease:
         pieces: dict[int, str] = {}
         deadline = time.monotonic() + _RELAY_SECONDS
         while time.monotonic() < deadline:
-            with suppress(OSError, ValueError, KeyError, TypeError):
+            try:
                 name, *piece = json.loads(self._send(Call(method="GET", url=url)))["instances"]["label"].split()
                 if not piece and not pieces:
                     return None
@@ -70,6 +70,9 @@ class SelfRelease:
                     deadline = time.monotonic() + _RELAY_SECONDS
                     if piece[1].endswith(LAST_PIECE):
                         return Launch.decode("".join(pieces[n] for n in range(len(pieces)))[:-1])
+            except (OSError, ValueError, KeyError, TypeError) as error:
+                if getattr(error, "code", None) in (401, 403):  # Waiting won't help, and the host bills.
+                    return None
             time.sleep(min(self._controls.linger / 12, 2) or 2)
         return None
 
