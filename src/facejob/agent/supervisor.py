@@ -24,7 +24,7 @@ from facejob.agent.outputs.outbox import Outbox
 from facejob.agent.outputs.verdicts import JobEnd
 from facejob.agent.outputs.watcher import Watcher
 from facejob.agent.outside.files import Outside
-from facejob.agent.shell.door import open_door
+from facejob.agent.shell.environment_script import offer_environment
 from facejob.agent.status.heartbeat import HeartbeatSender
 from facejob.agent.status.metrics import follow_metrics
 from facejob.agent.upload.saving import Saving
@@ -143,7 +143,7 @@ class Supervisor:
             folder.ballast.write_bytes(bytes(128 * KIB))
 
         started_at = earlier.job_started_at if earlier else time.time()
-        open_door(folder, self.launch, staged.env)
+        offer_environment(folder, self.launch, staged.env)
         if spec.restarts and not earlier:
             Restarts(**spec.restarts).save(folder)
         self._report_restarts()

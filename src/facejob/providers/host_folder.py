@@ -9,7 +9,7 @@ from facejob.store.layout import NAMES
 
 JOB_LOG = "job.log"
 AGENT_LOG = "agent.log"
-DOOR = "door"
+ENVIRONMENT_POINTER = "environment-pointer"
 START = "start.json"
 ENDED = "ended"
 """Why the last agent left: `sealed`, `held`, or `refused` and the reason."""
@@ -38,7 +38,7 @@ class HostFolder:
         """Deleted when the job ends, so that there is room for records on a full disk."""
         self.job_log = self.root / JOB_LOG
         self.ended = self.root / ENDED
-        self.door = self.root / DOOR
+        self.environment_pointer = self.root / ENVIRONMENT_POINTER
         """Where a shell finds the job's environment."""
         self.outside = self.root / "outside"
         """What the job wrote outside this folder, laid out as it is stored."""

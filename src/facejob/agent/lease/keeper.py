@@ -17,7 +17,7 @@ from facejob.agent.job.gpu import SKIP_KERNEL
 from facejob.agent.job.inputs import keep_inputs
 from facejob.agent.lease.backlog import Backlog
 from facejob.agent.lease.clearing import clear
-from facejob.agent.shell.door import close_door, open_door
+from facejob.agent.shell.environment_script import offer_environment, withdraw_environment
 from facejob.agent.status.self_release import SelfRelease
 from facejob.base.errors import Exit, FacejobError
 from facejob.base.threads import supervised
@@ -232,7 +232,7 @@ class Keeper:
                 self._bill.allow(Allowance(started_at=now, boot_limit=idle, quoted=span))
             self._spare = self._spare or self._start_agent()
             with suppress(OSError):
-                open_door(self._folder, launch)
+                offer_environment(self._folder, launch)
             with suppress(FacejobError):
                 self._tell()
 
@@ -241,7 +241,7 @@ class Keeper:
         last = self._folder.lease / "last.json"
         if not self._report.turns:
             return
-        close_door()
+        withdraw_environment()
         spec = Spec.parse(last.read_bytes(), str(last)) if last.exists() else self._first.spec
         clear(self._folder, spec, in_container=self._in_container)
         # The lease's key is on this host, so the last run's secrets must leave the store too.

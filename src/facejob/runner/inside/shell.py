@@ -4,19 +4,19 @@ import shutil
 from collections.abc import Sequence
 
 from facejob.base.errors import FacejobError
-from facejob.providers.host_folder import DOOR
+from facejob.providers.host_folder import ENVIRONMENT_POINTER
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.status import look_at
 
-NO_DOOR = 125
+NO_ENVIRONMENT = 125
 """The exit code when the job's environment is not there to enter."""
 # The name of the memory that the path leads to says that it is this run's, and not whatever has its process id now.
 _ENTER = f"""
 cd "$1" 2>/dev/null
-door=$(cat {DOOR} 2>/dev/null)
-case $(readlink "$door" 2>/dev/null) in "/memfd:facejob-$2"*) . "$door" ;; *) false ;; esac || {{
+script=$(cat {ENVIRONMENT_POINTER} 2>/dev/null)
+case $(readlink "$script" 2>/dev/null) in "/memfd:facejob-$2"*) . "$script" ;; *) false ;; esac || {{
   echo "facejob: the folder of run $2 is no longer on its host." >&2
-  exit {NO_DOOR}
+  exit {NO_ENVIRONMENT}
 }}
 shift 2
 """

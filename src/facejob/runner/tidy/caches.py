@@ -22,7 +22,12 @@ from facejob.store.layout import Records
 from facejob.store.retry import ServiceError
 
 KINDS = ("environments", "images", "inputs", "files")
-_FILES = {"code": "bundles of code", "inputs": "hashes of inputs", catalog.FOLDER: "lists of runs"}
+_FILES = {
+    "code": "bundles of code",
+    "agent": "the agent's libraries",
+    "inputs": "hashes of inputs",
+    catalog.FOLDER: "lists of runs",
+}
 _OUR_TAG = re.compile(r"facejob/[a-z0-9-]+:[0-9a-f]{20}")
 
 
@@ -67,7 +72,7 @@ class Caches:
     def _files(self) -> Iterator[Cached]:
         for name, meaning in _FILES.items():
             if size := size_on_disk(folder := self._client.cache / name):
-                kept = f"run {self._live[0].id} may use it" if name == "code" and self._live else None
+                kept = f"run {self._live[0].id} may use it" if name in ("code", "agent") and self._live else None
                 yield Cached("files", meaning, size, kept, partial(_remove, folder))
 
     def _images(self) -> Iterator[Cached]:

@@ -18,9 +18,9 @@ from facejob.records.launch import Launch
 _open: list[int] = []
 
 
-def open_door(folder: HostFolder, launch: Launch, env: Mapping[str, str] | None = None) -> None:
+def offer_environment(folder: HostFolder, launch: Launch, env: Mapping[str, str] | None = None) -> None:
     """`env` is the job's, if this process started it."""
-    close_door()
+    withdraw_environment()
     variables = (env or job_environment(launch, folder)).items()
     lines = [
         f"facejob_python={shlex.quote(sys.executable)}",
@@ -35,9 +35,9 @@ def open_door(folder: HostFolder, launch: Launch, env: Mapping[str, str] | None 
     with suppress(OSError, AttributeError):  # The job runs all the same where there is no such memory.
         _open.append(os.memfd_create(f"facejob-{launch.spec.run_id}"))
         os.write(_open[0], os.fsencode("\n".join(lines)))
-        folder.door.write_text(f"/proc/{os.getpid()}/fd/{_open[0]}")
+        folder.environment_pointer.write_text(f"/proc/{os.getpid()}/fd/{_open[0]}")
 
 
-def close_door() -> None:
+def withdraw_environment() -> None:
     while _open:
         os.close(_open.pop())
