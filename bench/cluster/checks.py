@@ -98,6 +98,7 @@ class Checks:
         with cluster(self._new("node"), lent=[sys.base_prefix, sys.prefix, *packages]) as node:
             for disks, storage_class in ("separate disks", ""), ("a shared volume", "shared"):
                 user = node.admit(User(self._new("user")), "runs" + storage_class)
+                user.write("requirements.txt", "")  # Or PyTorch would be installed.
                 user.env["FACEJOB_KUBERNETES_SHARED_STORAGE_CLASS"] = storage_class
                 _, said = self._train(user, 0.15, lambda: kill_all(node.processes_of(rank=1)), "--env", path)
                 seen.append(f"with {disks}, {said}")

@@ -62,10 +62,10 @@ class Slurm:
                 f'exec nsenter -t {first.pid} -n -u {program(name)} "$@"\n'
             )
             (folder / "bin" / name).chmod(0o755)
-        # As a user without root would run it.
+        # The kernel mounts the image, as with a setuid Apptainer. conda-forge's squashfuse hangs under uv.
         apptainer = ROOT / ".tools/apptainer/bin"
         (folder / "bin/apptainer").write_text(
-            f'#!/bin/sh\nPATH=$PATH:{apptainer} APPTAINER_USERNS=1 exec {apptainer}/apptainer "$@"\n'
+            f'#!/bin/sh\nPATH=$PATH:{apptainer} APPTAINER_NO_PRIVS=1 exec {apptainer}/apptainer "$@"\n'
         )
         (folder / "bin/apptainer").chmod(0o755)
         self.env = {"PATH": f"{folder}/bin:{os.environ['PATH']}"}

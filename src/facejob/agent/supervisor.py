@@ -114,7 +114,8 @@ class Supervisor:
         if gpu := launch.spec.gpu:
             self.heartbeats.update(detail="trying the GPU")
             env = {**os.environ, **launch.spec.env}
-            self._finish(in_background(lambda: run_kernel(launch.python, GpuRequest.parse(gpu).count, env)))
+            count = GpuRequest.parse(gpu).count
+            self._finish(in_background(lambda: run_kernel(launch.python, count, env, launch.wrapper)))
             self.heartbeats.update(detail="fetching code and inputs", proving_gpu=False)
         activate(launch, staged := self._finish(staging), self.folder)
         if launch.nodes:
