@@ -1,6 +1,6 @@
 """python -m bench.commands [STORE]...: each command and the Python API, for a usual run and one ten times as big.
 
-A cell has the seconds, the CPU seconds and the peak memory of the command itself, without its agent. The Hub is the
+A cell has the seconds, the CPU seconds with those of a local agent, and the command's own peak memory. The Hub is the
 tests' stand-in, so its times show only facejob's own work.
 """
 
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import IO
 from urllib.request import urlopen
 
+from bench.measure import peak_memory
 from tests.rigs.hub import Hub
 from tests.rigs.s3 import minio
 from tests.rigs.user import FACEJOB, User
@@ -84,11 +85,15 @@ def measured(user: User, command: list[str], use: Callable[[IO[str]], None] | No
                 use(process.stdout)
             finally:
                 process.send_signal(signal.SIGINT)
-        _, status, used = os.wait4(process.pid, 0)
+        peak = 0  # The kernel's own figure for a child starts at its parent's size.
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            peak = peak_memory(process.pid) or peak
+            time.sleep(0.005)
+        _, status, used = ended
         said.seek(0)
         # `doctor` rightly says that the Hub's account has no bucket or token for rented hosts.
         assert not status or "doctor" in command, f"{command}: {said.read()[-2000:]}"
-    return f"{time.perf_counter() - started:.2f}, {used.ru_utime + used.ru_stime:.2f}, {used.ru_maxrss / 1000:.0f} MB"
+    return f"{time.perf_counter() - started:.2f}, {used.ru_utime + used.ru_stime:.2f}, {peak / 1e6:.0f} MB"
 
 
 def cells(user: User, times: int) -> Iterator[str]:

@@ -5,6 +5,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -36,3 +37,10 @@ def end_of(printed: str) -> float:
 
 def since_end(printed: str) -> float:
     return time.time() - end_of(printed)
+
+
+def peak_memory(pid: int) -> int:
+    """In bytes, or 0 once the process has ended."""
+    with suppress(OSError, IndexError):
+        return 1024 * int(Path(f"/proc/{pid}/status").read_text().split("VmHWM:")[1].split()[0])
+    return 0

@@ -5,12 +5,10 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
-import psutil
-
 from bench.deltas import fill
+from bench.measure import peak_memory
 from tests.rigs.clouds import RunPod
 from tests.rigs.s3 import S3Server, minio
 from tests.rigs.user import User
@@ -25,15 +23,14 @@ def timed(user: User, *arguments: object) -> str:
 def run_measuring_the_agent(user: User, script: str) -> str:
     user.script(f"wait_for('watched')\n{script}")
     user("run", "train.py", "--detach")
-    status, peak, started = Path(f"/proc/{user.agent().pid}/status"), 0, time.perf_counter()
+    pid, peak, started = user.agent().pid, 0, time.perf_counter()
     user.tell("watched")
-    with suppress(OSError, IndexError, psutil.Error):
-        while True:
-            peak = int(status.read_text().split("VmHWM:")[1].split()[0])
-            time.sleep(0.02)
+    while so_far := peak_memory(pid):
+        peak = so_far
+        time.sleep(0.02)
     seconds = time.perf_counter() - started
     assert user.json("runs", "list")[0]["status"] == "succeeded"
-    return f"agent's peak memory {peak * 1024 / 1e6:.0f} MB; written and stored in {seconds:.1f} s"
+    return f"agent's peak memory {peak / 1e6:.0f} MB; written and stored in {seconds:.1f} s"
 
 
 def large_file(user: User, _: S3Server) -> Iterator[str]:
