@@ -20,7 +20,8 @@ class LogShipper:
     def follow(self, finished: threading.Event) -> None:
         """Ship until `finished` is set and all is stored. Only a failure after that is raised."""
         while True:
-            last = finished.wait(self._records.store.pace)
+            # A user is waiting for the first line.
+            last = finished.wait(self._records.store.pace / (1 if self._shipped else 5))
             try:
                 self.flush()
             except ServiceError:

@@ -104,6 +104,8 @@ class Driver:
 
     def _make(self, move: Move, cell: Cell, lock: ExitStack, lane: str | None) -> None:
         if move is Move.START:
+            if cell.run and cell.run.spec.spot and cell.run.ours and cell.state and cell.state.host:
+                cell.state = give_up(cell.run)
             return self._start(cell, next_try(cell), lock, lane)
         run = cell.run
         assert run

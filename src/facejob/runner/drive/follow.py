@@ -92,7 +92,8 @@ class _Follower:
         if self._acts and run.spec.earlier_tries:
             release_given_up(run, state, goes_on=True)
         if state.is_outbid:
-            self._tell(f"{state.reason}.")
+            if not (self._acts and state.needs_new_host):  # The driver says what it does about that.
+                self._tell(f"{state.reason}.")
             return self._acts and (state.needs_new_host or (run.ours and self._reporter.cancelled.is_set()))
         if state.is_live:
             self._mention_idleness(state)

@@ -110,7 +110,8 @@ def cost_lines(lease: Lease, phases: dict[str, float], *, rents: bool) -> list[C
     lines += [_line(phase, seconds, rate) for phase, seconds in phases.items()]
     if attempt and rents and not attempt.failure:
         if (rest := attempt.billed_seconds(now) - sum(phases.values())) > 0.001:
-            lines.append(_line("recovery" if attempt.woken_at else "teardown", rest, rate))
+            woken = "after a restart" if attempt.offer.spot else "recovery"
+            lines.append(_line(woken if attempt.woken_at else "teardown", rest, rate))
         if attempt.parked_at:
             lines.append(_line("parked disk", attempt.parked_seconds(now), attempt.offer.parked_usd_per_day / 24))
     if traffic := round(sum(each.traffic_usd for each in lease.attempts), 6):
