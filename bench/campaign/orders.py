@@ -177,8 +177,9 @@ class OrderTrial:
             "trained again with no fault": starts > len(self.names) + (outcome.host_fault != "none") and starts,
             "leftovers": left,
             "passed the cap": cloud.meter() > CAP,
-            # The bill of a host that vanished with nobody watching can only be estimated.
+            # When a host vanished, or was outbid with nobody watching, the end of its bill can only be estimated.
             "receipts differ from the meter": not self.vanished
+            and not (outcome.order == "spot" and outcome.driver_kill == "all")
             and abs(priced - metered) > max(0.1 * metered, 2 * outcome.hosts)
             and [round(priced, 1), round(metered, 1)],
             "a secret is in the bucket": [

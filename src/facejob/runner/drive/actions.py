@@ -8,7 +8,6 @@ from facejob.base.errors import CorruptError, FacejobError, HeldError, TeardownE
 from facejob.base.text import some
 from facejob.base.units import counted, duration
 from facejob.records.receipt import Receipt
-from facejob.records.spec import RunControl
 from facejob.runner.client import within
 from facejob.runner.drive.driver import take_over
 from facejob.runner.drive.follow import follow
@@ -32,7 +31,7 @@ def extend(run: Run, more: float | None, timeout: float | None) -> float:
     state = look_at(run)
     if state.status not in ("queued", "starting", "running"):
         raise FacejobError(f"run {run.id} is {state.status}, so its timeout no longer matters.")
-    before = ((run.host_files or run.primary).read(RunControl) or RunControl()).timeout or run.spec.timeout
+    before = run.latest_control().timeout or run.spec.timeout
     if timeout is None:
         if before is None:
             raise FacejobError(f"run {run.id} has no timeout. Give it one with --timeout.")

@@ -57,7 +57,7 @@ def why_not_go_on(run: Run, state: RunState) -> str | None:
 def with_progress(spec: Spec, run: Run, state: RunState) -> Spec:
     """All tries share one timeout, but work that was lost doesn't use it up."""
     trained = stored_progress(run.spec, state)
-    timeout = (run.primary.read(RunControl) or RunControl()).timeout or spec.timeout or 0
+    timeout = run.latest_control().timeout or spec.timeout or 0
     left = max(1, timeout - (trained - run.spec.trained_seconds))
     changes = {"trained_seconds": trained, "timeout": left, "restarts": vars(restarts_after(run, state))}
     return spec.model_copy(update=changes)

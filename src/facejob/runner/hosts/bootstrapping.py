@@ -3,6 +3,7 @@
 import ast
 import base64
 import re
+import threading
 import zlib
 from functools import cache
 from importlib.resources import files
@@ -10,6 +11,8 @@ from importlib.resources import files
 from facejob.base.errors import FacejobError
 from facejob.store.retry import RetryBudget, ServiceError, TransientError
 
+_PARSING = threading.Lock()
+"""A sweep boots its hosts in threads, and Python 3.11 can't parse in two at once."""
 _LOADER = (
     "import base64,sys,zlib;"
     "BOOTSTRAP,WATCHDOG=zlib.decompress(base64.b64decode(sys.argv[1])).decode().split(chr(0));"
@@ -20,7 +23,8 @@ _LOADER = (
 @cache
 def bootstrap_command() -> list[str]:
     """Vast.ai takes 4,096 characters."""
-    text = "\0".join(_bare(path) for path in ("images/bootstrap.py", "agent/watchdog.py"))
+    with _PARSING:
+        text = "\0".join(_bare(path) for path in ("images/bootstrap.py", "agent/watchdog.py"))
     return ["python3", "-c", _LOADER, base64.b64encode(zlib.compress(text.encode(), 9)).decode()]
 
 
