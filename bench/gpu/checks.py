@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -10,6 +11,8 @@ from safetensors.torch import load_file
 
 from bench.gpu.data import Generated
 from bench.gpu.runs import Order, Outputs, Runs
+from facejob.agent.job.gpu import gpu_use
+from facejob.providers.gpus import family_of
 
 SMOKE = ("--preset", "smoke")
 
@@ -33,19 +36,27 @@ def against_the_cpu(
 
 
 def probe(runs: Runs, _: Generated) -> list[str]:
-    count = 0 if runs.rehearsal else torch.cuda.device_count()
+    """The agent starts a job on the card that is here, and on no other."""
     (runs.root / "nothing.py").write_text("print('the job', 'started')")
-    asking = runs.start(runs.new_home(), "run", "nothing.py", "--on", "local", "--gpu", f"any:{count + 1}")
-    said = "".join(asking.communicate())
-    assert asking.returncode and "GPU" in said and "the job started" not in said, f"a missing GPU gave: {said}"
-    if runs.rehearsal:
-        return ["probe: a GPU that is not there is refused"]
-    from facejob.agent.job.gpu import gpu_use
 
-    assert "the job started" in runs.facejob(runs.new_home(), "run", "nothing.py", "--on", "local", "--gpu", "any")
-    seen = [gpu.name for gpu in gpu_use()]
-    assert torch.cuda.get_device_name() in seen, f"the agent sees {seen}"
-    return [f"probe: the agent sees {', '.join(seen)}, and refuses a job that asks for {count + 1}"]
+    def starts(gpu: str, *flags: str) -> bool:
+        asking = runs.start(runs.new_home(), "run", "nothing.py", "--on", "local", "--gpu", gpu, *flags)
+        said = "".join(asking.communicate())
+        started = "the job started" in said
+        assert not asking.returncode if started else re.search("GPU|asked for", said), f"--gpu {gpu} gave: {said}"
+        return started
+
+    if runs.rehearsal:
+        assert not starts("any:64"), "a job started without its GPUs"
+        return ["probe: GPUs that are not there are refused"]
+    name, count = torch.cuda.get_device_name(), torch.cuda.device_count()
+    family = family_of(name)
+    assert name in [gpu.name for gpu in gpu_use()], f"the agent sees {gpu_use()}"
+    assert starts(f"{family}:{count}"), f"a job that asks for {family} is refused"
+    for wrong in f"{family}:{count + 1}", "t4" if family == "a100" else "a100", "999gb":
+        assert not starts(wrong), f"a job that asks for {wrong} is started"
+    assert not starts("any", "--env", "CUDA_VISIBLE_DEVICES="), "a job that can't reach its GPU is started"
+    return [f"probe: a job starts on {name}, but not if it asks for another card or more, or can't reach it"]
 
 
 def face_or_not(runs: Runs, data: Generated) -> list[str]:

@@ -1,3 +1,4 @@
+import copy
 import itertools
 import json
 import os
@@ -13,7 +14,7 @@ from safetensors.torch import load_file
 from facejob.jobs.common.device import Compute, pick_compute
 from facejob.jobs.common.training.checkpoint import save_weights
 from facejob.jobs.common.training.feeding import prefetched
-from facejob.jobs.common.training.optimizer import Optimizer
+from facejob.jobs.common.training.optimizer import AdamW, Sgd
 from facejob.jobs.common.vision.augment import jitter_colours
 from facejob.jobs.definition import JobError
 from facejob.jobs.icartoon.synthetic import draw_inputs
@@ -47,14 +48,38 @@ def test_a_card_without_bf16_gets_fp16(monkeypatch, capability, chosen):
             pick_compute("bf16")
 
 
+@pytest.mark.parametrize(
+    ("ours", "theirs", "options"),
+    [
+        (AdamW, torch.optim.AdamW, {}),
+        (Sgd, torch.optim.SGD, {"momentum": 0.9}),
+        (Sgd, torch.optim.SGD, {"momentum": 0}),
+    ],
+)
+def test_the_optimisers_step_as_pytorchs_classes_do(ours, theirs, options):
+    torch.manual_seed(0)
+    images, plain = torch.randn(4, 3, 5, 5), torch.nn.Conv2d(3, 4, 3)
+    own = Compute(CPU).place(copy.deepcopy(plain))
+    optimizer = ours([([own.weight], 0.2), ([own.bias], 0.1)], Compute(CPU), weight_decay=0.1, **options)
+    optimizer.set_rate(0.5)
+    reference = theirs([{"params": plain.weight}, {"params": plain.bias, "lr": 0.05}], 0.1, weight_decay=0.1, **options)
+    for _ in range(3):
+        optimizer.backward(own(images).square().mean())
+        optimizer.step()
+        reference.zero_grad()
+        plain(images).square().mean().backward()
+        reference.step()
+    torch.testing.assert_close(own.state_dict(), plain.state_dict())
+
+
 def test_fp16_skips_an_overflow_and_keeps_its_scale_across_a_resume():
     weight, compute, clipped = torch.nn.Parameter(torch.ones(1)), Compute(CPU, "fp16"), []
-    optimizer = Optimizer.sgd([([weight], 0.5)], compute, momentum=0.9)
+    optimizer = Sgd([([weight], 0.5)], compute, momentum=0.9)
     for _ in range(3):  # The scale starts at 65,536, and fp16 ends at 65,504.
         optimizer.backward((weight.half() * 2).float().sum())
         optimizer.step(lambda weights: clipped.append(weights[0].grad.item()))
     assert clipped == [np.inf, np.inf, 2] and weight.item() == 0
-    resumed = Optimizer.sgd([([weight], 0.5)], compute, momentum=0.9)
+    resumed = Sgd([([weight], 0.5)], compute, momentum=0.9)
     resumed.load_state_dict(optimizer.state_dict())
     resumed.backward((weight.half() * 2).float().sum())
     resumed.step()

@@ -12,7 +12,7 @@ from torch.nn import functional
 from facejob.jobs.common.device import Compute
 from facejob.jobs.common.outputs.series import Series
 from facejob.jobs.common.training.checkpoint import Stateful, load_checkpoint, save_checkpoint
-from facejob.jobs.common.training.optimizer import Optimizer
+from facejob.jobs.common.training.optimizer import Optimizer, Sgd
 from facejob.jobs.common.training.replay import Replayed
 from facejob.jobs.common.training.stopping import saving_on_sigterm
 from facejob.jobs.deepid.data import Data, Part
@@ -110,7 +110,7 @@ def train(model: DeepId, data: Data, recipe: Recipe, params: Params, compute: Co
     """Train to the recipe's last epoch, from the working folder's checkpoint if there is one."""
     (pixels, labels), validation = on_device(data.train, compute), on_device(data.val, compute)
     batches = len(labels) // recipe.batch_size
-    optimizer = Optimizer.sgd([(model.parameters(), params.lr)], compute, momentum=recipe.momentum)
+    optimizer = Sgd([(model.parameters(), params.lr)], compute, momentum=recipe.momentum)
     parts: dict[str, Stateful] = {"model": model, "optimizer": optimizer}
     settings = {
         **params.model_dump(exclude={"epochs", "precision", "smoke", "export_onnx"}),

@@ -13,7 +13,7 @@ from torch import Tensor
 from facejob.jobs.common.device import Compute
 from facejob.jobs.common.outputs.series import Series
 from facejob.jobs.common.training.checkpoint import Stateful, load_checkpoint, save_checkpoint, save_weights
-from facejob.jobs.common.training.optimizer import Optimizer
+from facejob.jobs.common.training.optimizer import AdamW, Optimizer
 from facejob.jobs.common.training.replay import Replayed
 from facejob.jobs.common.training.stopping import saving_on_sigterm
 from facejob.jobs.common.vision.augment import DRAWS, Augmentation
@@ -51,7 +51,7 @@ class Training:
         self.about = {"model": params.model, "labels": json.dumps(LABELS), "sample": str(params.sample)}
         self.about |= data.seen_after(model.seen).metadata
         self.optimizers = [
-            Optimizer.adamw([(part.parameters(), lr) for part, lr in stage.rates], compute, weight_decay=_WEIGHT_DECAY)
+            AdamW([(part.parameters(), lr) for part, lr in stage.rates], compute, weight_decay=_WEIGHT_DECAY)
             for stage in model.stages
         ]
         self.parts: dict[str, Stateful] = {

@@ -19,7 +19,7 @@ from facejob.jobs.common.contract import write_json
 from facejob.jobs.common.outputs.series import Series
 from facejob.jobs.common.training.checkpoint import CHECKPOINT_FILE, Stateful, load_checkpoint, save_checkpoint
 from facejob.jobs.common.training.feeding import prefetched
-from facejob.jobs.common.training.optimizer import Optimizer
+from facejob.jobs.common.training.optimizer import AdamW
 from facejob.jobs.common.training.replay import Replayed
 from facejob.jobs.common.training.stopping import saving_on_sigterm
 from facejob.jobs.common.training.team import Team
@@ -89,7 +89,7 @@ class Training:
         self.schedule = Schedule.of(params, params.epochs * self.batches, self.images_a_step, len(dev.faces))
         self.loss = team.parallel(Loss(backbone, objective))
         groups = [(backbone.trainable, params.lr), (list(objective.parameters()), params.head_lr)]
-        self.optimizer = Optimizer.adamw(groups, backbone.compute, weight_decay=params.weight_decay)
+        self.optimizer = AdamW(groups, backbone.compute, weight_decay=params.weight_decay)
         self.parts: dict[str, Stateful] = {"backbone": backbone.network, "head": objective, "optimizer": self.optimizer}
         listing = "\n".join(f"{face.identity} {face.path.name} {face.box}" for face in (*train.faces, *dev.faces))
         self.settings = {

@@ -16,7 +16,7 @@ from facejob.jobs.common.networks.arcface import ArcFace
 from facejob.jobs.common.outputs.series import Series
 from facejob.jobs.common.training.checkpoint import Stateful, load_checkpoint, save_checkpoint
 from facejob.jobs.common.training.feeding import prefetched
-from facejob.jobs.common.training.optimizer import Optimizer
+from facejob.jobs.common.training.optimizer import Sgd
 from facejob.jobs.common.training.replay import Replayed
 from facejob.jobs.common.training.stopping import saving_on_sigterm
 from facejob.jobs.definition import JobError
@@ -61,7 +61,7 @@ class Adaptation:
         self.head = ArcFace(backbone.width, len(sampler.members), params.scale, params.margin).to(compute.device)
         weights = [weight for weight in backbone.network.parameters() if weight.requires_grad]
         groups = [(weights, params.backbone_lr), ([self.head.weight], params.head_lr)]
-        self.optimizer = Optimizer.sgd(groups, compute, momentum=params.momentum, weight_decay=params.weight_decay)
+        self.optimizer = Sgd(groups, compute, momentum=params.momentum, weight_decay=params.weight_decay)
         self.measured = torch.zeros(2, device=compute.device)  # The last update's loss and gradient norm.
         self.updates = 0
 

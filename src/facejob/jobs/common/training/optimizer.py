@@ -1,49 +1,55 @@
-"""An optimiser that never waits for the GPU, so that a CUDA graph can hold its step."""
+"""Optimisers that never wait for the GPU, so that a CUDA graph can hold their step.
 
-import warnings
+They call torch.optim's functions, because its classes import PyTorch's compiler, which takes seconds.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
+from torch.optim.sgd import sgd
 
 from facejob.jobs.common.device import Compute
 
 Groups = Sequence[tuple[Iterable[nn.Parameter], float]]
 """Weights, with their peak learning rate."""
 
-warnings.filterwarnings("ignore", "This instance was constructed with capturable=True")
 
-
-class Optimizer:
+class Optimizer(ABC):
     """In fp16 it scales the loss, and skips a step whose gradients overflow."""
 
-    def __init__(self, kind: type[torch.optim.Optimizer], groups: Groups, compute: Compute, **options: Any) -> None:
-        self._peaks = [peak for _, peak in groups]
-        rates = [torch.tensor(peak, device=compute.device) if compute.is_gpu else peak for peak in self._peaks]
-        listed = [{"params": list(weights), "lr": rate} for (weights, _), rate in zip(groups, rates, strict=True)]
-        self._inner = kind(listed, **options)
+    def __init__(self, groups: Groups, compute: Compute, weight_decay: float) -> None:
+        self._compute, self._weight_decay = compute, weight_decay
+        self._groups = [(list(weights), peak) for weights, peak in groups]
+        # A graph reads its rates from the GPU.
+        self._rates: list[Any] = [torch.tensor(p, device=compute.device) if compute.is_gpu else p for _, p in groups]
+        self.weights: list[Tensor] = [weight for weights, _ in self._groups for weight in weights]
+        self._state = {weight: self._first_state(weight) for weight in self.weights}
         self._scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
-        self.weights: list[Tensor] = [weight for group in self._inner.param_groups for weight in group["params"]]
+        # What a scaler needs of an optimiser that skips its own steps.
+        self._scaled: Any = SimpleNamespace(
+            param_groups=[{"params": self.weights}], step=self._update_all, _step_supports_amp_scaling=True
+        )
 
-    @classmethod
-    def adamw(cls, groups: Groups, compute: Compute, *, weight_decay: float) -> "Optimizer":
-        return cls(torch.optim.AdamW, groups, compute, weight_decay=weight_decay, fused=True, capturable=compute.is_gpu)
+    @abstractmethod
+    def _first_state(self, weight: Tensor) -> dict[str, Tensor]: ...
 
-    @classmethod
-    def sgd(cls, groups: Groups, compute: Compute, *, momentum: float, weight_decay: float = 0) -> "Optimizer":
-        made = cls(torch.optim.SGD, groups, compute, momentum=momentum, weight_decay=weight_decay, fused=compute.is_gpu)
-        # The fused kernel would leave the momentum uninitialised if its first step were skipped.
-        for weight in made.weights if momentum else ():
-            made._inner.state[weight]["momentum_buffer"] = torch.zeros_like(weight)
-        return made
+    @abstractmethod
+    def _update(self, weights: list[Tensor], gradients: list[Tensor], **options: Any) -> None: ...
+
+    def _column(self, name: str, weights: list[Tensor]) -> list[Any]:
+        return [self._state[weight].get(name) for weight in weights]
 
     def set_rate(self, share_of_peak: float) -> None:
-        for group, peak in zip(self._inner.param_groups, self._peaks, strict=True):
-            if isinstance(group["lr"], Tensor):
-                group["lr"].fill_(peak * share_of_peak)
+        for number, (_, peak) in enumerate(self._groups):
+            if self._compute.is_gpu:
+                self._rates[number].fill_(peak * share_of_peak)
             else:
-                group["lr"] = peak * share_of_peak
+                self._rates[number] = peak * share_of_peak
 
     def backward(self, loss: Tensor) -> None:
         self._scaler.scale(loss).backward()
@@ -51,22 +57,51 @@ class Optimizer:
     def step(self, before: Callable[[list[Tensor]], object] | None = None) -> None:
         """`before` is given the weights, with their true gradients, which it may clip."""
         if before:
-            self._scaler.unscale_(self._inner)
+            self._scaler.unscale_(self._scaled)
             before(self.weights)
-        self._scaler.step(self._inner)
+        self._scaler.step(self._scaled)
         self._scaler.update()
-        self._inner.zero_grad()
+        for weight in self.weights:
+            weight.grad = None
+
+    @torch.no_grad()
+    def _update_all(self) -> None:
+        options = {name: getattr(self._scaled, name, None) for name in ("grad_scale", "found_inf")}
+        options |= {"weight_decay": self._weight_decay, "maximize": False, "fused": True}
+        for (weights, _), rate in zip(self._groups, self._rates, strict=True):
+            gradients: dict[Tensor, Tensor] = {weight: weight.grad for weight in weights if weight.grad is not None}
+            self._update(list(gradients), list(gradients.values()), lr=rate, **options)
 
     def state_dict(self) -> dict[str, Any]:
-        return {"state": self._inner.state_dict()["state"], "scaler": self._scaler.state_dict()}
+        return {"state": dict(enumerate(self._state.values())), "scaler": self._scaler.state_dict()}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """The settings stay this run's, so a checkpoint can move between devices and precisions."""
-        self._inner.load_state_dict({**self._inner.state_dict(), "state": saved["state"]})
+        for number, own in enumerate(self._state.values()):
+            for name in own.keys() & saved["state"].get(number, {}).keys():
+                own[name].copy_(saved["state"][number][name])
         if saved.get("scaler"):
             self._scaler.load_state_dict(saved["scaler"])
-        # Fused optimisers walk raw memory, so a channels-last weight needs channels-last moments.
-        for weight, state in self._inner.state.items():
-            for name, value in state.items():
-                if isinstance(value, Tensor) and value.dim() > 0:
-                    state[name] = torch.empty_like(weight).copy_(value)
+
+
+class AdamW(Optimizer):
+    def _first_state(self, weight: Tensor) -> dict[str, Tensor]:
+        moments = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+        return {"step": weight.new_zeros(()), **moments}
+
+    def _update(self, weights: list[Tensor], gradients: list[Tensor], **options: Any) -> None:
+        means, squares, steps = (self._column(name, weights) for name in ("exp_avg", "exp_avg_sq", "step"))
+        adamw(weights, gradients, means, squares, [], steps, amsgrad=False, beta1=0.9, beta2=0.999, eps=1e-8, **options)
+
+
+class Sgd(Optimizer):
+    def __init__(self, groups: Groups, compute: Compute, momentum: float, weight_decay: float = 0) -> None:
+        self._momentum = momentum
+        super().__init__(groups, compute, weight_decay)
+
+    def _first_state(self, weight: Tensor) -> dict[str, Tensor]:
+        return {"momentum_buffer": torch.zeros_like(weight)} if self._momentum else {}
+
+    def _update(self, weights: list[Tensor], gradients: list[Tensor], **options: Any) -> None:
+        momenta = self._column("momentum_buffer", weights)
+        sgd(weights, gradients, momenta, momentum=self._momentum, dampening=0, nesterov=False, **options)
