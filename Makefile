@@ -6,7 +6,7 @@ export UV_CONSTRAINT := $(CURDIR)/constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench hosts campaign libraries projects gpu-check cluster dev
+.PHONY: demo test lint bench hosts campaign libraries projects gpu-wheels gpu-check cluster dev
 
 demo: .venv/cli.stamp
 	$(BIN)/facejob run face_or_not --preset sample
@@ -35,9 +35,20 @@ projects: dev
 libraries: dev
 	$(BIN)/python -m bench.libraries $(ARGS)
 
-# A GPU machine may have no network, so this installs nothing. docs/gpu.md says what it needs.
+# For a GPU machine with its own PyTorch and no network, take .wheels along. See docs/gpu.md.
+gpu-wheels:
+	rm -rf .wheels
+	$(PYTHON) -m pip download --quiet --dest .wheels --no-deps --only-binary :all: --python-version 3.12 \
+		--platform manylinux_2_28_x86_64 --platform manylinux2014_x86_64 -c constraints.txt -r bench/gpu/wheels.txt
+
+ifeq ($(wildcard .wheels/*.whl),)
+gpu-check: dev
+	$(BIN)/python -m bench.gpu $(ARGS)
+else
 gpu-check:
-	PYTHONPATH=src$${PYTHONPATH:+:$$PYTHONPATH} $(if $(wildcard .venv/dev.stamp),$(BIN)/python,$(PYTHON)) -m bench.gpu $(ARGS)
+	$(PYTHON) -m pip install --quiet --no-index --no-deps --upgrade --target .wheels/site .wheels/*.whl
+	PYTHONPATH=$(CURDIR)/src:$(CURDIR)/.wheels/site $(PYTHON) -m bench.gpu $(ARGS)
+endif
 
 cluster: dev
 	[ -x .tools/apptainer/bin/apptainer ] || micromamba create -q -y -p "$(CURDIR)/.tools/apptainer" -c conda-forge apptainer

@@ -15,6 +15,11 @@ from facejob.agent.job.gpu import gpu_use
 from facejob.providers.gpus import family_of
 
 SMOKE = ("--preset", "smoke")
+_WAITING = """import os, time, torch
+print("sees", torch.cuda.device_count(), "GPUs")
+while not os.path.exists({go!r}):
+    time.sleep(0.1)
+"""
 
 
 def difference(values: Sequence[float], reference: Sequence[float]) -> float:
@@ -57,6 +62,26 @@ def probe(runs: Runs, _: Generated) -> list[str]:
         assert not starts(wrong), f"a job that asks for {wrong} is started"
     assert not starts("any", "--env", "CUDA_VISIBLE_DEVICES="), "a job that can't reach its GPU is started"
     return [f"probe: a job starts on {name}, but not if it asks for another card or more, or can't reach it"]
+
+
+def queue(runs: Runs, _: Generated) -> list[str]:
+    """While one run has all the cards, the next ones wait, and one that is cancelled there never starts."""
+    if runs.rehearsal:
+        return []
+    home, count, go = runs.new_home(), torch.cuda.device_count(), runs.root / "go"
+    (runs.root / "waiting.py").write_text(_WAITING.format(go=str(go)))
+    words = "run", "waiting.py", "--on", "local", "--gpu", f"any:{count}", "--timeout", "3m", "--detach", "--json"
+    try:
+        first, second, third = (json.loads(runs.facejob(home, *words)) for _ in range(3))
+        assert second["status"] == third["status"] == "queued", f"the later runs are {second} and {third}"
+        runs.facejob(home, "runs", "cancel", third["run_id"])
+    finally:
+        go.touch()
+    for run in first, second:
+        said = runs.facejob(home, "runs", "wait", run["run_id"])
+        assert f"sees {count} GPUs" in said, f"a queued run gave: {said}"
+    assert "sees" not in "".join(runs.start(home, "logs", third["run_id"]).communicate()), "a cancelled run started"
+    return ["queue: a run waits for the card and then gets it, and one that is cancelled meanwhile never starts"]
 
 
 def face_or_not(runs: Runs, data: Generated) -> list[str]:
@@ -168,4 +193,4 @@ def resume(runs: Runs, data: Generated) -> list[str]:
     return [f"resume: stopped at step {step} of {steps} in {params['precision']}, it ends with the same weights"]
 
 
-CHECKS = [probe, face_or_not, icartoon, team, deepid, iresnet_folds, inference, resume]
+CHECKS = [probe, queue, face_or_not, icartoon, team, deepid, iresnet_folds, inference, resume]

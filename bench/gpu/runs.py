@@ -71,8 +71,8 @@ class Runs:
         return out
 
     def words(self, order: Order) -> list[str]:
+        """Without --gpu, which would make the runs queue for the card instead of sharing it."""
         words = ["run", order.job, "--on", "local", "--timeout", "5m", *order.flags]
-        words += ["--gpu", "any"] if order.on_gpu and not self.rehearsal else []
         words += [word for item in order.params.items() for word in ("-p", "{}={}".format(*item))]
         return words + [word for item in order.inputs.items() for word in ("--input", "{}={}".format(*item))]
 

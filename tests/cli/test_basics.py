@@ -160,7 +160,7 @@ def test_a_dry_run_needs_no_account_and_touches_nothing(user):
     ):
         assert expected in shown
     plan = user.json("run", "face_or_not", "--gpu", "a100", "--dry-run", "--retries", "1")
-    assert plan["quote"]["worst_case_usd"] == pytest.approx(2 * 2.5 * (15 + 30 + 6 + 10) / 60)
+    assert plan["quote"]["worst_case_usd"] == pytest.approx(2 * 2.5 * (15 + plan["timeout"] / 60 + 6 + 10) / 60)
     assert not user.home.exists()
 
 

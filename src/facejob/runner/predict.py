@@ -3,8 +3,8 @@
 import json
 import os
 import re
-import shutil
 import subprocess
+import tarfile
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +12,9 @@ from typing import Any
 
 from facejob.base.errors import FacejobError
 from facejob.base.text import nearest
-from facejob.images.local_python import python_for
+from facejob.images.bundle import bundle_code
+from facejob.images.environments import python_for
+from facejob.images.recipe import Variables
 from facejob.jobs.common.vision.listing import list_images
 from facejob.jobs.inference.choosing import JOBS_USED, REQUIREMENTS, choose_weights, weights_in
 from facejob.records.spec import Environment
@@ -85,11 +87,10 @@ def _fetch(client: Client, model: str, weights: str | None) -> Path:
 
 
 def _ask(client: Client, request: str) -> dict[str, Any]:
-    python = python_for(Environment(requirements=REQUIREMENTS), client.cache, client.reporter.step)
-    with tempfile.TemporaryDirectory() as code:  # That Python may not have facejob.
-        for file in source_of(JOBS_USED).files:
-            Path(code, file.name).parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(file.location, Path(code, file.name))
+    bundle, environment = bundle_code(source_of(JOBS_USED), client.cache), Environment(requirements=REQUIREMENTS)
+    python = python_for(environment, bundle, Variables(), client.cache, client.reporter.step)
+    with tempfile.TemporaryDirectory() as code, tarfile.open(bundle.path) as archive:
+        archive.extractall(code, filter="data")  # That Python may not have facejob.
         env = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, [code, os.environ.get("PYTHONPATH")]))}
         command = [python, "-P", "-m", "facejob.jobs.inference"]
         done = subprocess.run(command, input=request, env=env, capture_output=True, text=True, errors="replace")

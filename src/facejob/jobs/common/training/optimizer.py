@@ -5,7 +5,7 @@ They call torch.optim's functions, because its classes import PyTorch's compiler
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from types import SimpleNamespace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -19,6 +19,20 @@ Groups = Sequence[tuple[Iterable[nn.Parameter], float]]
 """Weights, with their peak learning rate."""
 
 
+@dataclass
+class _Step:
+    """What GradScaler needs of an optimiser whose kernels skip an overflow themselves."""
+
+    param_groups: list[dict[str, list[Tensor]]]
+    update: Callable[..., None]
+    grad_scale: Tensor | None = None
+    found_inf: Tensor | None = None
+    _step_supports_amp_scaling = True
+
+    def step(self) -> None:
+        self.update(grad_scale=self.grad_scale, found_inf=self.found_inf)
+
+
 class Optimizer(ABC):
     """In fp16 it scales the loss, and skips a step whose gradients overflow."""
 
@@ -30,10 +44,6 @@ class Optimizer(ABC):
         self.weights: list[Tensor] = [weight for weights, _ in self._groups for weight in weights]
         self._state = {weight: self._first_state(weight) for weight in self.weights}
         self._scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
-        # What a scaler needs of an optimiser that skips its own steps.
-        self._scaled: Any = SimpleNamespace(
-            param_groups=[{"params": self.weights}], step=self._update_all, _step_supports_amp_scaling=True
-        )
 
     @abstractmethod
     def _first_state(self, weight: Tensor) -> dict[str, Tensor]: ...
@@ -56,17 +66,17 @@ class Optimizer(ABC):
 
     def step(self, before: Callable[[list[Tensor]], object] | None = None) -> None:
         """`before` is given the weights, with their true gradients, which it may clip."""
+        scaled: Any = _Step([{"params": self.weights}], self._update_groups)
         if before:
-            self._scaler.unscale_(self._scaled)
+            self._scaler.unscale_(scaled)
             before(self.weights)
-        self._scaler.step(self._scaled)
+        self._scaler.step(scaled)
         self._scaler.update()
         for weight in self.weights:
             weight.grad = None
 
     @torch.no_grad()
-    def _update_all(self) -> None:
-        options = {name: getattr(self._scaled, name, None) for name in ("grad_scale", "found_inf")}
+    def _update_groups(self, **options: Any) -> None:
         options |= {"weight_decay": self._weight_decay, "maximize": False, "fused": True}
         for (weights, _), rate in zip(self._groups, self._rates, strict=True):
             gradients: dict[Tensor, Tensor] = {weight: weight.grad for weight in weights if weight.grad is not None}
