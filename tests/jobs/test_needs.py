@@ -1,8 +1,11 @@
+from types import SimpleNamespace
+
 import pytest
 
 from facejob.base.errors import FacejobError
 from facejob.base.units import parse_duration
 from facejob.jobs.common.vision.drawn_faces import draw_person
+from facejob.runner.hosts.offers import disk_for
 from facejob.runner.plan.jobs.builtin import builtin
 from facejob.runner.plan.request import RunRequest
 from facejob.runner.plan.sizing import sized
@@ -31,6 +34,14 @@ def test_time_follows_the_data_the_model_and_the_card(tmp_path):
     assert plans[0][0].working_disk_gb < 5 and plans[3][0].working_disk_gb > 412_178 * 256 * 256 * 3 / 1e9
 
 
+def test_the_disk_has_room_for_the_jobs_own_files():
+    spec = SimpleNamespace(inputs=[], disk_gb=None, working_disk_gb=90)
+    assert disk_for(spec) > 90
+    spec.disk_gb = 50
+    with pytest.raises(FacejobError, match="at least 90"):
+        disk_for(spec)
+
+
 def test_a_large_model_asks_for_its_memory():
     assert plan("icartoon", "cheap")[1] == "cheap"
     assert plan("icartoon", "cheap:2", model="vitg14")[1] == "any-33gb:2"
@@ -53,6 +64,11 @@ def test_a_large_model_asks_for_its_memory():
 def test_gpus_that_would_idle_are_refused(name, gpu, nodes, params, said):
     with pytest.raises(FacejobError, match=said):
         plan(name, gpu, nodes=nodes, **params)
+
+
+def test_only_the_hubs_data_brings_the_datasets_package():
+    hub, sample = (plan("face_or_not", None, {}, sample=sample)[0].environment for sample in (False, True))
+    assert ["datasets>=3.0" in environment.requirements for environment in (hub, sample)] == [True, False]
 
 
 def test_an_export_brings_its_packages():
