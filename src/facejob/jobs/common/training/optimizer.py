@@ -25,12 +25,11 @@ class _Step:
 
     param_groups: list[dict[str, list[Tensor]]]
     update: Callable[..., None]
-    grad_scale: Tensor | None = None
-    found_inf: Tensor | None = None
     _step_supports_amp_scaling = True
 
     def step(self) -> None:
-        self.update(grad_scale=self.grad_scale, found_inf=self.found_inf)
+        """The scaler sets these two, unless it is disabled."""
+        self.update(**{name: getattr(self, name, None) for name in ("grad_scale", "found_inf")})
 
 
 class Optimizer(ABC):
