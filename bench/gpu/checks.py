@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -42,7 +43,7 @@ def against_the_cpu(
 
 def probe(runs: Runs, _: Generated) -> list[str]:
     """The agent starts a job on the card that is here, and on no other."""
-    (runs.root / "nothing.py").write_text("print('the job', 'started')")
+    (runs.project / "nothing.py").write_text("print('the job', 'started')")
 
     def starts(gpu: str, *flags: str) -> bool:
         asking = runs.start(runs.new_home(), "run", "nothing.py", "--on", "local", "--gpu", gpu, *flags)
@@ -69,7 +70,7 @@ def queue(runs: Runs, _: Generated) -> list[str]:
     if runs.rehearsal:
         return []
     home, count, go = runs.new_home(), torch.cuda.device_count(), runs.root / "go"
-    (runs.root / "waiting.py").write_text(_WAITING.format(go=str(go)))
+    (runs.project / "waiting.py").write_text(_WAITING.format(go=str(go)))
     words = "run", "waiting.py", "--on", "local", "--gpu", f"any:{count}", "--timeout", "3m", "--detach", "--json"
     try:
         first, second, third = (json.loads(runs.facejob(home, *words)) for _ in range(3))
@@ -85,8 +86,9 @@ def queue(runs: Runs, _: Generated) -> list[str]:
 
 
 def face_or_not(runs: Runs, data: Generated) -> list[str]:
-    order = Order("face_or_not", {"epochs": 4, "batch_size": 24}, {"data": data.face_or_not(60 if data.small else 400)})
-    tuned = Order(order.job, {**order.params, "head_epochs": 2}, {**order.inputs, "weights": data.resnet18()})
+    inputs, any_accuracy = {"data": data.face_or_not(60 if data.small else 400)}, ("--gate", "test_accuracy>=0")
+    order = Order("face_or_not", {"epochs": 4, "batch_size": 24}, inputs, any_accuracy)
+    tuned = replace(order, inputs={**inputs, "weights": data.resnet18()}).but(head_epochs=2)
 
     def losses(run: Outputs) -> list[float]:
         return run.series("train_loss")
@@ -160,7 +162,7 @@ def inference(runs: Runs, data: Generated) -> list[str]:
     people = data.videos(12)
     trained = runs.run(Order("icartoon", {"variants": "fine-tuned", "export_onnx": True}, flags=SMOKE)).folder
     order = Order("face_eval", {"folds": 3}, {"model": trained, "data": people})
-    exported = Order(order.job, order.params, {**order.inputs, "model": trained / "fine_tuned/backbone_best.onnx"})
+    exported = replace(order, inputs={**order.inputs, "model": trained / "fine_tuned/backbone_best.onnx"})
     reference, *others = (
         np.loadtxt(run.folder / "scores.csv", delimiter=",", skiprows=1, usecols=4).tolist()
         for run in runs.all(order.on_cpu, order, exported.on_cpu)
@@ -175,7 +177,7 @@ def inference(runs: Runs, data: Generated) -> list[str]:
 
 def resume(runs: Runs, data: Generated) -> list[str]:
     """Stop a run with SIGTERM, as a timeout does, then go on with it."""
-    params = {"variants": "fine-tuned", "epochs": 40 if runs.rehearsal else 600, "patience": 10**6, "eval_every": 50}
+    params = {"variants": "fine-tuned", "epochs": 40 if runs.rehearsal else 1200, "patience": 10**6, "eval_every": 50}
     params |= {"save_every": 0, "precision": "fp32" if runs.rehearsal else "fp16", "processes": 1}
     order, home = Order("icartoon", params, flags=SMOKE), runs.new_home()
     first = runs.start(home, *runs.words(order))

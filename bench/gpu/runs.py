@@ -49,7 +49,8 @@ class Runs:
     def __init__(self, root: Path, *, rehearsal: bool) -> None:
         self.root, self.rehearsal = root, rehearsal
         self._slots, self._numbers = threading.Semaphore(max(1, usable_cpus() // 2)), itertools.count()
-        root.mkdir(parents=True)
+        self.project = root / "project"  # A script is shipped with its folder.
+        self.project.mkdir(parents=True)
 
     def new_home(self) -> Path:
         return self.root / f"home{next(self._numbers)}"
@@ -61,13 +62,13 @@ class Runs:
         env |= {} if on_gpu and not self.rehearsal else {"CUDA_VISIBLE_DEVICES": ""}
         command = [sys.executable, "-m", "facejob", *map(str, words)]
         pipe = subprocess.PIPE
-        return subprocess.Popen(command, cwd=self.root, env=env, text=True, stdout=pipe, stderr=pipe)
+        return subprocess.Popen(command, cwd=self.project, env=env, text=True, stdout=pipe, stderr=pipe)
 
     def facejob(self, home: Path, *words: object, on_gpu: bool = True) -> str:
         with self._slots:
             process = self.start(home, *words, on_gpu=on_gpu)
             out, errors = process.communicate()
-        assert process.returncode == 0, f"{' '.join(map(str, words))} ended with:\n{(out + errors)[-2500:]}"
+        assert process.returncode == 0, f"{' '.join(map(str, words))} ended with:\n{out[-3000:]}{errors[-1000:]}"
         return out
 
     def words(self, order: Order) -> list[str]:
