@@ -96,7 +96,7 @@ class Saving:
             hold_seconds=held_seconds + self.records.store.retry_budget.waited,
             sealed_at=time.time(),
         )
-        record_metrics(result, self._spec, latest, self.restored, self._log.mask)
+        record_metrics(result, self._spec, latest, self.restored, self._log.mask, self.records)
         if ending.status == "succeeded":
             _require_outputs(result, self._spec, latest)
         self.records.write(result)
