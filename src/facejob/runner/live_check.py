@@ -127,7 +127,7 @@ def _clean_up(run: Run) -> Check:
         if settle(run).is_live:
             cancel(run)
         cost = take_over(run, logs=False).cost.total_usd
-        remove(run, lambda: True, discard=True)
+        remove(run, discard=True)
     except FacejobError as error:
         return Check("clean-up", "failed", f"{error} Run `facejob runs rm {run.id} --discard`.")
     return Check("clean-up", "ok", f"the host is gone. By our estimate this cost {usd(cost)}")

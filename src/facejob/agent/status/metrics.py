@@ -34,9 +34,9 @@ def record_metrics(
     latest: Mapping[str, Version],
     restored: Mapping[str, FileEntry],
     mask: Mask,
-    records: Records | None = None,
+    records: Records,
 ) -> None:
-    """From the very bytes that were stored. With `records`, sketches of long curves are put there."""
+    """From the very bytes that were stored. Long curves are also stored thinned, so that a page can draw them at once."""
     found = [
         (
             MetricFile(name, v.size, v.modified_ns / 1e9, partial(_as_stored, v), v.inherited, _kept(v, restored)),
@@ -52,9 +52,10 @@ def record_metrics(
     for glob in spec.metric_files:
         if not any(file.name in Globs([glob]) and not file.inherited for file, _ in found):
             result.notes.append(f"--metrics {as_written(glob)} names no file that this run wrote.")
-    if records and sum(file.size for file, _ in found) >= SKETCHED_FROM and not final.notes:
+    if sum(file.size for file, _ in found) >= SKETCHED_FROM and not final.notes:
         digest = tree_digest((file.name, entry.sha256) for file, _ in found if (entry := latest[file.name].entry))
-        _store_sketches(records, digest, curves(found, reader), mask)
+        with suppress(Exception):  # A reader can do without them, so they must never hold up the result.
+            _store_sketches(records, digest, curves(found, reader), mask)
 
 
 def _store_sketches(records: Records, digest: str, whole: Mapping[str, Curve], mask: Mask) -> None:

@@ -64,12 +64,13 @@ def recover(run: Run, destination: str | None) -> Receipt:
     return take_over(run, logs=False)
 
 
-def remove(run: Run, confirm: Callable[[], bool], *, discard: bool) -> bool:
+def check_removable(run: Run, look: Callable[[Run], RunState] = look_at, *, discard: bool) -> RunState:
     try:
-        state = settle(run)
+        state = look(run)
     except CorruptError:  # Only a run whose host is gone raises this.
         state = RunState("failed", teardown="confirmed")
-    if state.is_live and not (discard and not run.provider and not run.traits.rents):
+    may_yet_end = look is look_at and state.to_do
+    if state.is_live and not may_yet_end and not (discard and not run.provider and not run.traits.rents):
         trouble = f" {state.trouble}" if state.trouble else ""
         raise FacejobError(f"run {run.id} is {state.status}.{trouble} Cancel it first: `facejob runs cancel {run.id}`.")
     if _holds_the_only_copy(state) and not discard:
@@ -78,8 +79,11 @@ def remove(run: Run, confirm: Callable[[], bool], *, discard: bool) -> bool:
             f"`facejob recover {run.id}`, or throw them away with --discard."
         )
     check_has_no_heirs(run)
-    if not confirm():
-        return False
+    return state
+
+
+def remove(run: Run, *, discard: bool) -> None:
+    state = check_removable(run, settle, discard=discard)
     if state.teardown != "confirmed" and (run.provider or run.traits.rents):
         if not run.lease.sharing or _holds_the_only_copy(state):
             _destroy_for_good(run)
@@ -88,7 +92,6 @@ def remove(run: Run, confirm: Callable[[], bool], *, discard: bool) -> bool:
     erase(run)
     if run.ours:  # Otherwise it was a copy.
         forget_run(run)
-    return True
 
 
 def _holds_the_only_copy(state: RunState) -> bool:

@@ -52,7 +52,7 @@ class Removal:
 
     def _check(self, run: Run, going: Collection[str]) -> None:
         try:
-            actions.remove(run, lambda: False, discard=self.discard)
+            actions.check_removable(run, discard=self.discard)
         except HasHeir as error:
             if not set(error.heirs).issubset(going):
                 raise
@@ -70,7 +70,7 @@ class Removal:
         gone = []
         try:
             for run, _, _ in self.runs:
-                actions.remove(run, lambda: True, discard=self.discard)
+                actions.remove(run, discard=self.discard)
                 gone.append(run.id)
                 yield run.id
         finally:
