@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import time
 
 import pytest
@@ -266,9 +267,9 @@ def test_the_live_view_shows_phase_metrics_and_log(user):
     seen, deadline = b"", time.monotonic() + 60
     while b"Fetch the files" not in seen and time.monotonic() < deadline:
         seen += os.read(ours, 65536)
-        if b"loss 0.25" in seen and b"running" in seen:
+        if re.search(rb"loss +0.25", seen) and b"running" in seen:
             user.tell("seen")
-    assert process.wait() == 0 and b"hello [bold]" in seen and b"\x1b]0;" not in seen
+    assert process.wait(10) == 0 and b"hello [bold]" in seen and b"\x1b]0;" not in seen
 
 
 def test_doctor_setup_and_secrets_without_a_keyring(user, s3, prefix):

@@ -11,10 +11,11 @@ from tests.rigs.processes import until
 
 def test_events_are_followed_live_and_judged_at_the_end(user):
     user.env["KEY"] = "hunter22"
+    (user.signals / "events").write_bytes(events({"acc": [0.5], "hunter22": [1]}))
     user.write("old/all_results.json", '{"acc": 1, "f1": 1}')
     user.script(f"""
         os.mkdir("tb"); log = open("tb/events.out.tfevents.1.host", "wb", buffering=0)
-        log.write({events({"acc": [0.5], "hunter22": [1]})!r})
+        log.write(open(os.environ["SIGNALS"] + "/events", "rb").read())
         wait_for("seen"); log.write({events({"acc": [0.9]}, 1)!r})
     """)
     gates = ("--gate", "acc>=0.9", "--gate", "f1>0")

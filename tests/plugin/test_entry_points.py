@@ -70,6 +70,8 @@ def test_only_a_back_end_and_its_registry_test_for_its_name():
         name = path.relative_to(root).as_posix()
         if name.startswith(("jobs/", "providers/", "store/backends/", "inputs/")) or path.name == "registry.py":
             continue
+        if name in ("records/notice.py", "runner/drive/detached/remote.py"):
+            continue  # A webhook's and a driver's URL name no back end.
         for node in ast.walk(ast.parse(path.read_text())):
             if isinstance(node, ast.Compare) or getattr(getattr(node, "func", None), "attr", "") == "startswith":
                 words = {part.value for part in ast.walk(node) if isinstance(part, ast.Constant)}

@@ -174,9 +174,9 @@ def test_following_from_another_machine_through_a_flaky_store(user, proxy):
     proxy.rule = lambda request: (
         ("lost-reply", None, None, "503", None)[next(turns) % 5] if "logs" in request.path else None
     )
-    assert user.elsewhere()("logs", "last", "-f").stdout.split("facejob:")[0].split()[:5] == list("01234")
-    lines = [line for line in user("logs", "last", "-f").stdout.splitlines() if not line.startswith("facejob:")]
-    assert " ".join(lines).split() == [str(n) for n in range(40)]
+    for reader in user.elsewhere(), user:
+        lines = [line for line in reader("logs", "last", "-f").stdout.splitlines() if not line.startswith("facejob:")]
+        assert " ".join(lines).split() == [str(n) for n in range(40)]
 
 
 def test_a_full_disk_is_named_and_what_exists_is_stored(user, s3, prefix):

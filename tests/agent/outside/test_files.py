@@ -212,7 +212,8 @@ def test_files_are_put_back_only_where_the_run_may_write(machine, in_container):
     for name in names:
         os.utime(write(machine.folder.work / "_outside" / name, 3), (5, 5))
     outside = machine.begun(in_container)
-    assert kept(outside, final=False) == kept(outside) == kept(machine.agent(in_container)) == names
+    until(lambda: kept(outside, final=False) == names)
+    assert kept(outside) == kept(machine.agent(in_container)) == names
     assert {(found.st_size, found.st_mtime) for *_, found in outside.walk(final=True)} == {(3, 5)}
     assert (machine.home / "a.pt").exists() == (machine.tmp / "run/log").exists() == in_container
     assert (machine.folder.work / "../out/a.pt").exists() and (machine.folder.work / "data/a.pt").exists()
