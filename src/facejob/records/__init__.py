@@ -1,1 +1,1 @@
-"""What is written down about a run, and the small languages in it: gates, globs and units."""
+"""The models of what is stored and sent: specs, manifests, results, leases and receipts."""
