@@ -16,8 +16,8 @@ from facejob.providers.protocol import HostRequest, Need, NoCapacity
 from facejob.records.ids import new_run_id
 from facejob.records.launch import Launch
 from facejob.runner.client import Client
-from facejob.runner.hosts.bootstrapping import bootstrap_command
 from facejob.runner.hosts.offers import live_offers
+from facejob.runner.hosts.provisioning.bootstrapping import bootstrap_command
 from facejob.store.retry import ServiceError, TransientError
 from tests.rigs.clouds import RunPod, Vast
 from tests.rigs.launches import launch_for

@@ -82,7 +82,7 @@ def _check_host_credentials(client: Client) -> str:
 def _check_registry(client: Client) -> str:
     from facejob.images.engine import connect_engine
     from facejob.images.push import anyone_can_pull
-    from facejob.runner.hosts.runtime import repository_of
+    from facejob.runner.hosts.provisioning.runtime import repository_of
 
     repository = repository_of(client.settings.registry or "")
     return (

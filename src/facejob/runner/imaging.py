@@ -8,7 +8,7 @@ from facejob.images.bundle import bundle_code
 from facejob.images.engine import connect_engine
 from facejob.images.recipe import Variables
 from facejob.runner.client import Client
-from facejob.runner.hosts.runtime import repository_of
+from facejob.runner.hosts.provisioning.runtime import repository_of
 from facejob.runner.plan.plan import environment_of, not_code, resolve_job
 from facejob.runner.plan.request import RunRequest
 

@@ -13,7 +13,7 @@ from facejob.records.outside import as_written
 from facejob.reports.tables import shown
 from facejob.runner.client import Client
 from facejob.runner.hosts.offers import disk_for
-from facejob.runner.hosts.runtime import describe_runtime
+from facejob.runner.hosts.provisioning.runtime import describe_runtime
 from facejob.runner.plan.dry_run import batch_script
 from facejob.runner.plan.plan import Plan
 

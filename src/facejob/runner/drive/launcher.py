@@ -19,8 +19,8 @@ from facejob.records.progress import Heartbeat, Result
 from facejob.records.sharing import HostReport
 from facejob.records.spec import RunControl, Spec
 from facejob.runner.client import Client, within
-from facejob.runner.hosts.host_request import HostRequestBuilder
-from facejob.runner.hosts.runtime import Runtime, prepare_runtime, pull_login
+from facejob.runner.hosts.provisioning.host_request import HostRequestBuilder
+from facejob.runner.hosts.provisioning.runtime import Runtime, prepare_runtime, pull_login
 from facejob.runner.hosts.sharing import Deal
 from facejob.runner.hosts.staging_store import host_store
 from facejob.runner.ledger import LedgerEntry

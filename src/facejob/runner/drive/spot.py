@@ -10,8 +10,8 @@ from facejob.base.errors import NoHostError
 from facejob.records.hosts import Offer
 from facejob.records.receipt import Receipt
 from facejob.records.spec import RunControl, Spec
-from facejob.runner.hosts.allowance import affordable
 from facejob.runner.hosts.offers import offers_within_quote
+from facejob.runner.hosts.provisioning.allowance import affordable
 from facejob.runner.hosts.spot import given_up_tries, release_given_up, stored_progress
 from facejob.runner.runs import artifacts
 from facejob.runner.runs.run import Run

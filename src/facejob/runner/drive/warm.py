@@ -10,8 +10,8 @@ from facejob.records.hosts import Offer
 from facejob.records.spec import Spec
 from facejob.runner.client import Client
 from facejob.runner.drive.launcher import Launcher, withdraw
-from facejob.runner.hosts.allowance import affordable
 from facejob.runner.hosts.offers import need_of
+from facejob.runner.hosts.provisioning.allowance import affordable
 from facejob.runner.hosts.sharing import changing, fit_of, holds_nothing, is_free, mounts_of
 from facejob.runner.hosts.teardown import settle
 from facejob.runner.runs.run import Run

@@ -13,12 +13,12 @@ from facejob.records.hosts import Attempt, Offer
 from facejob.records.manifest import Manifest
 from facejob.records.progress import Heartbeat, Outcome, Result
 from facejob.records.spec import RunControl
-from facejob.runner.hosts.allowance import affordable
 from facejob.runner.hosts.failed_boot import keep_log, refusal
 from facejob.runner.hosts.guard import start_guard
-from facejob.runner.hosts.host_request import longest_timeout, renewal_time
 from facejob.runner.hosts.offers import MOST_BOOTS
-from facejob.runner.hosts.renewal import is_due, renew
+from facejob.runner.hosts.provisioning.allowance import affordable
+from facejob.runner.hosts.provisioning.host_request import longest_timeout, renewal_time
+from facejob.runner.hosts.provisioning.renewal import is_due, renew
 from facejob.runner.hosts.spot import give_up
 from facejob.runner.hosts.steps import Step, release_step
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, abandon, close_lease, destroy, settle

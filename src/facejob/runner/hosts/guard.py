@@ -16,7 +16,7 @@ from facejob.base.errors import FacejobError
 from facejob.base.settings import Settings
 from facejob.base.threads import in_background
 from facejob.runner.client import Client
-from facejob.runner.hosts.renewal import is_due
+from facejob.runner.hosts.provisioning.renewal import is_due
 from facejob.runner.hosts.steps import next_step
 from facejob.runner.hosts.teardown import remember_bill, settle
 from facejob.runner.runs.run import Run

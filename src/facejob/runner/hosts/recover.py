@@ -9,8 +9,8 @@ from facejob.records.hosts import Offer
 from facejob.records.progress import Heartbeat
 from facejob.records.spec import Spec
 from facejob.runner.hosts.guard import start_guard
-from facejob.runner.hosts.host_request import HostRequestBuilder
-from facejob.runner.hosts.runtime import Runtime, pull_login
+from facejob.runner.hosts.provisioning.host_request import HostRequestBuilder
+from facejob.runner.hosts.provisioning.runtime import Runtime, pull_login
 from facejob.runner.runs.run import Run
 from facejob.store.layout import Records, index_key
 from facejob.store.registry import store_kind

@@ -19,9 +19,14 @@ from facejob.records.progress import Heartbeat
 from facejob.records.sharing import HostReport, Sharing
 from facejob.records.spec import RunControl, Spec
 from facejob.runner.client import Client
-from facejob.runner.hosts.allowance import allowance_for
-from facejob.runner.hosts.host_request import HostRequestBuilder, longest_timeout, renewal_time, spec_for_host
-from facejob.runner.hosts.letters import send
+from facejob.runner.hosts.provisioning.allowance import allowance_for
+from facejob.runner.hosts.provisioning.host_request import (
+    HostRequestBuilder,
+    longest_timeout,
+    renewal_time,
+    spec_for_host,
+)
+from facejob.runner.hosts.provisioning.letters import send
 from facejob.runner.hosts.staging_store import host_store
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.sharing import read_report, sibling, waiting

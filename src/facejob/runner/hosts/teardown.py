@@ -11,8 +11,8 @@ from facejob.records.hosts import Lease
 from facejob.records.progress import Heartbeat
 from facejob.records.spec import RunControl
 from facejob.runner.hosts.failed_boot import keep_log, refusal
-from facejob.runner.hosts.letters import drop_letters
-from facejob.runner.hosts.renewal import is_due, renew
+from facejob.runner.hosts.provisioning.letters import drop_letters
+from facejob.runner.hosts.provisioning.renewal import is_due, renew
 from facejob.runner.hosts.sharing import holds_nothing
 from facejob.runner.hosts.staging_store import copy_from_staging
 from facejob.runner.hosts.steps import Step, next_step

@@ -7,8 +7,8 @@ from facejob.base.errors import FacejobError
 from facejob.base.units import usd
 from facejob.records.hosts import Offer
 from facejob.records.spec import Spec
-from facejob.runner.hosts.allowance import affordable, job_seconds, least_cap
 from facejob.runner.hosts.offers import MOST_BOOTS, MOST_OFFERS, expected_usd
+from facejob.runner.hosts.provisioning.allowance import affordable, job_seconds, least_cap
 
 _DEAREST_STAND_IN = 1.5
 

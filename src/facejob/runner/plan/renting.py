@@ -11,7 +11,7 @@ from facejob.providers.registry import configured, key_of, key_variable, renting
 from facejob.records.hosts import Offer
 from facejob.runner.client import Client, within
 from facejob.runner.hosts.offers import WORKING_DISK_GB, live_offers, need_of
-from facejob.runner.hosts.renewal import renewal_note
+from facejob.runner.hosts.provisioning.renewal import renewal_note
 from facejob.runner.plan.plan import Plan
 from facejob.runner.plan.quote import make_quote
 from facejob.store.registry import store_kind

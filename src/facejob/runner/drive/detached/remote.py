@@ -31,7 +31,7 @@ from facejob.runner.client import Client
 from facejob.runner.drive.detached.background import ENTRY_POINT, settings_as_text
 from facejob.runner.drive.follow import watch
 from facejob.runner.drive.orders import Progress
-from facejob.runner.hosts.runtime import PULL_TOKEN, PULL_USER
+from facejob.runner.hosts.provisioning.runtime import PULL_TOKEN, PULL_USER
 from facejob.runner.plan.plan import Plan
 from facejob.runner.runs.lookup import open_run
 from facejob.store.backends.s3_credentials import HOST_KEY_ID, HOST_SECRET

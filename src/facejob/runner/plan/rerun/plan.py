@@ -11,7 +11,7 @@ from facejob.base.text import some
 from facejob.records.ids import next_run_id
 from facejob.records.spec import Environment
 from facejob.runner.hosts.offers import disk_for
-from facejob.runner.hosts.runtime import pull_login
+from facejob.runner.hosts.provisioning.runtime import pull_login
 from facejob.runner.plan.plan import Plan, make_plan
 from facejob.runner.plan.request import RunRequest
 from facejob.runner.plan.rerun.inputs import check_usable, same_input

@@ -8,9 +8,9 @@ from facejob.base.units import duration
 from facejob.records.hosts import Lease
 from facejob.records.spec import SAVE_SECONDS, Spec
 from facejob.runner.client import Client
-from facejob.runner.hosts.host_request import HostRequestBuilder, renewal_time
-from facejob.runner.hosts.letters import can_send, send
-from facejob.runner.hosts.runtime import Runtime
+from facejob.runner.hosts.provisioning.host_request import HostRequestBuilder, renewal_time
+from facejob.runner.hosts.provisioning.letters import can_send, send
+from facejob.runner.hosts.provisioning.runtime import Runtime
 from facejob.runner.hosts.sharing import renewal_letter
 from facejob.runner.runs.run import Run
 from facejob.store.layout import run_prefix

@@ -20,10 +20,10 @@ from facejob.records.ids import SWEEP_START
 from facejob.records.launch import Access, Bootstrap, Launch, Nodes, expiry_of
 from facejob.records.notice import Hook
 from facejob.records.spec import Environment, Input, Spec
-from facejob.runner.hosts.agent_libraries import setup_script, stored_libraries
-from facejob.runner.hosts.allowance import allowance_for, recovery_allowance
-from facejob.runner.hosts.bootstrapping import bootstrap_command, check_link
-from facejob.runner.hosts.runtime import Runtime
+from facejob.runner.hosts.provisioning.agent_libraries import setup_script, stored_libraries
+from facejob.runner.hosts.provisioning.allowance import allowance_for, recovery_allowance
+from facejob.runner.hosts.provisioning.bootstrapping import bootstrap_command, check_link
+from facejob.runner.hosts.provisioning.runtime import Runtime
 from facejob.runner.runs.run import Run
 from facejob.store.layout import AGENT, AGENT_LIBRARIES, lease_prefix, run_prefix
 from facejob.store.registry import open_store, store_kind
