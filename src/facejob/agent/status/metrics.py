@@ -36,7 +36,7 @@ def record_metrics(
     mask: Mask,
     records: Records,
 ) -> None:
-    """From the very bytes that were stored. Long curves are also stored thinned, so that a page can draw them at once."""
+    """From the very bytes that were stored. Long curves are also stored thinned, for quick drawing."""
     found = [
         (
             MetricFile(name, v.size, v.modified_ns / 1e9, partial(_as_stored, v), v.inherited, _kept(v, restored)),
