@@ -76,7 +76,7 @@ def test_with_no_registry_and_no_docker_the_host_sets_itself_up(builder, engine,
         assert cloud.machines[0].image == engines.BASE_IMAGE and builder.files() == {"model.pt": b"1.16.0"}
 
 
-def test_a_host_refuses_a_changed_agent_and_ends_itself(builder, engine, minio, prefix, tmp_path):
+def test_a_host_refuses_a_changed_agent_and_is_released(builder, engine, minio, prefix, tmp_path):
     builder.script("")
     with RunPod(tmp_path, engine) as cloud:
         rent = cloud.rent
@@ -89,7 +89,7 @@ def test_a_host_refuses_a_changed_agent_and_ends_itself(builder, engine, minio, 
         builder.env |= cloud.env | {"FACEJOB_STORE": minio.url(prefix)}
         builder("run", "train.py", "--gpu", "a100", "--yes", expect=6)
         assert b"fails its SHA-256" in (cloud.machines[0].folder / "console").read_bytes()
-        assert ("DELETE", f"/v2/pods/{cloud.machines[0].id}", "host") in cloud.requests
+        assert not cloud.existing()
 
 
 def test_ssh_checks_host_keys_and_brings_files_home(builder, engine, tmp_path):

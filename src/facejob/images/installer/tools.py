@@ -145,6 +145,8 @@ def _exported(steps: Steps) -> None:
     }
 
     def export() -> None:
+        if order.tool == "pdm" and not (steps.folder / "pdm.lock").exists():  # Poetry's export locks by itself.
+            steps.tool("pdm", "lock", "--group", ":all", quiet=True, **variables)
         said = steps.tool(*commands[order.tool], quiet=True, **variables)
         if not listed.exists():
             listed.write_text(said, encoding="utf-8")
