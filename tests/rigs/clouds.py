@@ -17,8 +17,9 @@ from urllib.parse import parse_qsl, urlsplit
 import jsonschema
 import yaml
 
+from facejob.providers.lease_ssh import KEYS_VARIABLE, PORT_VARIABLE
 from tests.rigs.machines import Machine
-from tests.rigs.processes import HttpServer
+from tests.rigs.processes import HttpServer, free_port
 
 ACCOUNT_KEY = "account-key-for-tests"
 
@@ -103,6 +104,9 @@ class Cloud(HttpServer):
             machine.state, machine.message = "down", "OCI runtime create failed"
         if self.clock_ahead:
             machine.set_clock(self.clock_ahead)
+        machine.ssh_port = free_port()
+        if KEYS_VARIABLE in env:  # Its port 22, as the provider would publish it.
+            machine.extra_env |= {KEYS_VARIABLE: env[KEYS_VARIABLE], PORT_VARIABLE: f"127.0.0.1:{machine.ssh_port}"}
         self.machines.append(machine)
         if trouble not in ("stuck", "failure-with-id", "bad-image"):
             machine.start()
@@ -214,7 +218,9 @@ class RunPod(Cloud):
                 lines = (json.dumps({"source": "container", "line": line}) for line in machine.log().splitlines())
                 return 200, "".join(f"data: {line}\n\n" for line in lines).encode()
             case "GET", _:
-                return 200, self._pod(machine)
+                is_open = "22/tcp" in getattr(machine, "request", {}).get("ports", ())
+                ssh = {"proxy": None, "direct": {"host": "127.0.0.1", "port": machine.ssh_port} if is_open else None}
+                return 200, self._pod(machine) | {"ssh": ssh}
             case "PATCH", _:
                 machine.env = body["env"]
                 return 200, self._pod(machine)
@@ -320,6 +326,9 @@ class Vast(Cloud):
             case "GET", ["charges"]:
                 assert "day" in json.loads(query["select_filters"])
                 return 200, {"results": [{"source": f"instance-{m.id}", "amount": 0.02} for m in self.machines]}
+            case "GET", _ if machine and "-p 22:22" in machine.env:
+                ports = {"22/tcp": [{"HostIp": "0.0.0.0", "HostPort": str(machine.ssh_port)}]}
+                return 200, {"instances": self._instance(machine) | {"public_ipaddr": "127.0.0.1", "ports": ports}}
             case "GET", _:
                 return 200, {"instances": machine and self._instance(machine)}
             case _ if not machine:

@@ -34,6 +34,9 @@ class Hub(HttpServer):
 
     name = "hf"
 
+    ssh_url = None
+    """Of the SSH gateway, which a test supplies."""
+
     def __init__(self, folder, engine=None):
         super().__init__()
         self.folder, self.engine = folder, engine
@@ -205,6 +208,7 @@ class Hub(HttpServer):
             stage = {"booting": "SCHEDULING", "running": "RUNNING", "gone": "COMPLETED"}[machine.state]
             status = {"stage": "ERROR", "message": machine.message} if machine.message else {"stage": stage}
             owner = {"id": "1", "name": "me", "type": "user"}
+            status["sshUrl"] = self.ssh_url if getattr(machine, "request", {}).get("ssh") else None
             return {"id": machine.id, "labels": {"name": machine.name}, "status": status, "owner": owner}
 
         machine = next((machine for machine in self.machines if machine.id in parts), None)
