@@ -11,6 +11,8 @@ import time
 from contextlib import suppress
 from itertools import pairwise
 
+import psutil
+
 from facejob.agent.job.process import end_leftovers
 from facejob.records.launch import Launch
 
@@ -147,7 +149,10 @@ class Machine:
                     console.write(agent.logs())
                 agent.remove(force=True)
             else:
-                agent.kill()
+                for pid in psutil.pids():  # As in a container, the watchdog goes too.
+                    with suppress(OSError):
+                        if os.getsid(pid) == agent.pid:
+                            os.kill(pid, signal.SIGKILL)
                 agent.wait()
 
     def stop(self, state="stopped"):

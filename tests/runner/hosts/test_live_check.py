@@ -12,7 +12,7 @@ def test_it_asks_first_then_proves_each_step_and_leaves_nothing(user, cloud, s3,
     assert "--yes" in user.error("doctor", "--live", cloud.name) and not ours(cloud)
     checks = user.json("doctor", "--live", cloud.name, "--yes")
     steps = ["set-up", "rent", "park", "recover", "self-release", "GPU", "upload", "clean-up"]
-    assert [(check["name"], check["outcome"]) for check in checks] == [(step, "ok") for step in steps]
+    assert [(check["name"], check["outcome"]) for check in checks] == [(step, "ok") for step in steps], checks
     assert ACCOUNT_KEY not in str(checks) and prefix not in str(checks)
     assert len(cloud.existing()) == 3 and not s3.keys(f"{prefix}/runs") and cloud.meter() < 0.05
 

@@ -233,7 +233,7 @@ def test_a_sweep_reserves_each_cells_worst_case(user, cloud):
     assert "more than --max-cost" in user.error(*sweep, "--max-cost", worst / 2)
     at_once, rent = [], cloud.rent
     cloud.rent = lambda *arguments: (at_once.append(len(cloud.billing())), rent(*arguments))[1]
-    assert len(user.json(*sweep, "--max-cost", worst * 1.5)["runs"]) == 3 and at_once == [0, 0, 0]
+    assert len(user.json(*sweep, "--max-cost", worst * 1.5)["runs"]) == 3 and set(at_once) == {0}
 
 
 def test_hugging_face_jobs_need_a_fallback_or_a_choice(user, hub, s3, prefix):

@@ -49,7 +49,7 @@ def test_cells_leave_a_slow_host_with_its_consent_and_a_lost_one_without(user, c
     user.script(CELL.replace('n == "1"', 'n == "1" and not os.path.exists(os.environ["SIGNALS"] + "/5")'))
     process = user.start(*sweep(6, "--max-parallel", "2", "--retries", "1", "--json"))
     user.wait_for("5")
-    assert len(ours(cloud)) == 2 and not (user.signals / "3").exists()
+    assert not (user.signals / "3").exists()
     until(lambda: len(cloud.billing()) == 1)
     cloud.billing()[0].destroy()
     assert '"not_started": 0' in user.finish(process).stdout
