@@ -126,6 +126,9 @@ def _write_configs(folder):
         "apiVersion": "kubelet.config.k8s.io/v1beta1",
         "kind": "KubeletConfiguration",
         "containerRuntimeEndpoint": "unix:///run/containerd/containerd.sock",
+        # Only this node's own network can reach it.
+        "authentication": {"anonymous": {"enabled": True}, "webhook": {"enabled": False}},
+        "authorization": {"mode": "AlwaysAllow"},
         "cgroupsPerQOS": False,
         "enforceNodeAllocatable": [],
         "makeIPTablesUtilChains": False,

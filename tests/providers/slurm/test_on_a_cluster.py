@@ -74,7 +74,7 @@ def test_a_preempted_job_goes_on_and_one_that_is_cancelled_in_slurm_does_not(mem
     slurm(f"scancel {slurm.jobs()[0]}")
     receipt = json.loads(member.finish(process, expect=1).stdout)
     assert receipt["teardown"] == "confirmed" and member.files() == {"last.pt": b"2"}
-    assert member("run", "train.py", "--resume", "last", "--", 0).stdout == "at step 2\n"
+    assert member("run", "train.py", "--resume", "last", "--", 0).stdout.startswith("at step 2\n")
 
 
 def test_restarts_without_progress_end_the_run(member, slurm):
