@@ -69,10 +69,10 @@ def test_only_a_spike_in_the_gradient_is_clipped():
 
 @pytest.mark.slow
 def test_a_network_that_forgets_everything_fails_the_run(run, monkeypatch):
-    run("deepid", "smoke")
+    run("deepid", "smoke", crop="centre")
     monkeypatch.setattr("facejob.jobs.deepid.training.count_errors", lambda _, __, labels, ___: len(labels))
     with pytest.raises(JobError, match="diverged in epoch 9"):
-        run("deepid", "smoke", epochs=9, resume=True)
+        run("deepid", "smoke", crop="centre", epochs=9, resume=True)
 
 
 def test_a_split_by_video_and_the_cards_snippet(run, card_snippet):
@@ -94,12 +94,12 @@ def test_the_crop_follows_the_size_of_the_faces(tmp_path):
 
 @pytest.mark.slow
 def test_a_stopped_run_resumes_bit_for_bit(run, sigterm_at):
-    run("deepid", "smoke", epochs=2)
+    run("deepid", "smoke", crop="centre", epochs=2)
     unbroken = load_file("model.safetensors")
     sigterm_at(torch.Tensor, "backward", 9)
     with pytest.raises(SystemExit):
-        run("deepid", "smoke", epochs=2)
-    run("deepid", "smoke", epochs=2, resume=True)
+        run("deepid", "smoke", crop="centre", epochs=2)
+    run("deepid", "smoke", crop="centre", epochs=2, resume=True)
     torch.testing.assert_close(load_file("model.safetensors"), unbroken, rtol=0, atol=0)
 
 
@@ -107,7 +107,7 @@ def test_a_stopped_run_resumes_bit_for_bit(run, sigterm_at):
 def test_messy_folders_give_the_same_result_and_too_few_images_are_refused(run, tmp_path):
     for person in range(3):
         draw_person(tmp_path / f"people/{person}", person, images=6)
-    settings = {"inputs": {"data": tmp_path / "people"}, "epochs": 1}
+    settings = {"inputs": {"data": tmp_path / "people"}, "epochs": 1, "crop": "none"}
     with pytest.raises(JobError, match="25 readable images"):
         run("deepid", **settings)
     clean = run("deepid", **settings, train_per_person=4, val_per_person=2)

@@ -207,21 +207,18 @@ def test_a_wrong_checkpoint_hash(user, folders):
 
 
 @pytest.mark.slow
-def test_a_killed_fit_resumes_bit_for_bit(user):
-    study = ("run", "iresnet_folds", "--preset", "smoke")
-    prepared = user.json(*study, "-p", "stage=prepare")["run_id"]
-    fit = [*study, "--input", f"prepared=run:{prepared}"]
-    fit += [
-        word
-        for value in ("stage=fit", "fold=0", "condition=M50", "updates=40", "checkpoint_every=5")
-        for word in ("-p", value)
-    ]
-    unbroken = user.files(user.json(*fit)["run_id"])
+def test_a_killed_fit_resumes_bit_for_bit(user, run):
+    run("iresnet_folds", "smoke", stage="prepare")
+    prepared, params = Path.cwd(), {"stage": "fit", "fold": 0, "condition": "M50", "updates": 30, "checkpoint_every": 5}
+    run("iresnet_folds", "smoke", inputs={"prepared": prepared}, **params)
+    fit = ["run", "iresnet_folds", "--preset", "smoke", "--input", f"prepared={prepared}"]
+    fit += [word for item in params.items() for word in ("-p", "{}={}".format(*item))]
     process = user.start(*fit)
-    assert any(line.startswith(b"step 17") for line in iter(process.stdout.readline, b""))
+    assert any(line.startswith(b"step 7 ") for line in iter(process.stdout.readline, b""))
     next(job for job in user.processes() if "facejob.jobs.iresnet_folds" in job.cmdline()).send_signal(signal.SIGKILL)
     user.finish(process, expect=1)
     assert "Resuming after update" in user(*fit, "--resume", "last").stdout
     resumed, weights = user.files(), "models/M50_fold0_seed42/backbone.safetensors"
-    torch.testing.assert_close(load(resumed[weights]), load(unbroken[weights]), rtol=0, atol=0)
-    assert resumed["cells/M50_fold0_seed42/scores_test.csv"] == unbroken["cells/M50_fold0_seed42/scores_test.csv"]
+    torch.testing.assert_close(load(resumed[weights]), load(Path(weights).read_bytes()), rtol=0, atol=0)
+    scores = "cells/M50_fold0_seed42/scores_test.csv"
+    assert resumed[scores] == Path(scores).read_bytes()

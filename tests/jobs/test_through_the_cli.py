@@ -8,13 +8,15 @@ from tests.rigs import engine as engines
 from tests.rigs.processes import ROOT
 
 PRESETS = {name: next(iter(builtin_job(name).presets)) for name in builtin_names()}
-SHORTER = {"face_or_not": ["-p", "epochs=2"], "iresnet_folds": ["-p", "conditions=M0,M50"]}
 
 
-@pytest.mark.parametrize("name", PRESETS)
+# The other jobs run as processes in their own tests.
+@pytest.mark.parametrize(
+    ("name", "shorter"), [("face_or_not", "epochs=1"), ("deepid", "epochs=1"), ("face_eval", "folds=2")]
+)
 @pytest.mark.slow
-def test_the_smoke_preset_is_labelled_and_never_published(user, name):
-    receipt = user.json("run", name, "--preset", PRESETS[name], *SHORTER.get(name, []))
+def test_the_smoke_preset_is_labelled_and_never_published(user, name, shorter):
+    receipt = user.json("run", name, "--preset", PRESETS[name], "-p", shorter)
     assert receipt["sample"] and receipt["metrics"] and not receipt["gates"]
     if builtin_job(name).gates:
         assert "sample run never passes" in user("publish", "last", "me/model", "--dry-run", expect=5).stdout
