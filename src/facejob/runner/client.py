@@ -1,6 +1,7 @@
 """Settings, and the stores and providers that one command has opened."""
 
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import wait
 from typing import TypeVar
@@ -18,6 +19,7 @@ from facejob.store.registry import normalize_url, open_store, store_kind
 from facejob.store.retry import GaveUp
 
 T = TypeVar("T")
+_SLICE_SECONDS = 0.25
 
 
 class Client:
@@ -61,7 +63,11 @@ class Client:
 
 def within(seconds: float, what: str, ask: Callable[[], T]) -> T:
     """For questions that a person is waiting on. Transfers are more patient."""
-    answer = in_background(ask)
-    if not wait([answer], seconds).done:
-        raise GaveUp(f"{what} doesn't answer.")
+    answer, waited, worked = in_background(ask), 0.0, time.process_time()
+    while not wait([answer], _SLICE_SECONDS).done:
+        # On a busy machine, loading a library can take longer than any answer. That time counts for little.
+        worked, before = time.process_time(), worked
+        waited += _SLICE_SECONDS / (5 if worked - before > _SLICE_SECONDS / 20 else 1)
+        if waited >= seconds:
+            raise GaveUp(f"{what} doesn't answer.")
     return answer.result()

@@ -87,11 +87,11 @@ def test_cancel_and_extend_from_another_machine(user, s3, prefix):
     user.env["FACEJOB_STORE"] = s3.url(prefix)
     user.script("signal.signal(15, lambda *_: (write('last.pt', b'w'), sys.exit())); tell('ready'); time.sleep(100)")
     other = user.elsewhere()
-    started = time.monotonic()
-    process = user.start("run", "train.py", "--timeout", "6s")
+    process = user.start("run", "train.py", "--timeout", "15s")
     user.wait_for("ready")
-    assert other.json("runs", "extend", "last", "--by", "1m")["timeout"] == 66
-    time.sleep(max(0, started + 9 - time.monotonic()))
+    started = time.monotonic()
+    assert other.json("runs", "extend", "last", "--by", "1m")["timeout"] == 75
+    time.sleep(max(0, started + 16 - time.monotonic()))
     assert other.json("runs", "cancel", "last")["status"] == "cancelled"
     user.finish(process, expect=1)
     assert other.files() == {"last.pt": b"w"}

@@ -58,8 +58,10 @@ class FileEvents:
                 self.unread = bool(self._read_watches)
 
     def history(self, name: str) -> History | None:
-        """Call `catch_up` first."""
-        return self._histories.get(name)
+        """A copy, since events go on arriving. Call `catch_up` first."""
+        with self._lock:
+            known = self._histories.get(name)
+            return known and History(known.serial, known.writes, known.closed_at, known.renamed)
 
     def was_deleted_last(self, name: str) -> bool:
         """Whether nothing has been written since, for certain."""
