@@ -6,13 +6,15 @@ export UV_CONSTRAINT := $(CURDIR)/constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 unexport PYTHONDONTWRITEBYTECODE
 
+TESTS := $(if $(LONG),-n 3 --timeout 900,$(if $(SLOW),-n 4 -m "not long",-n 3 -m "not slow"))
+
 .PHONY: demo test lint bench hosts campaign libraries projects gpu-wheels gpu-check cluster dev
 
 demo: .venv/cli.stamp
 	$(BIN)/facejob run face_or_not --preset sample
 
 test: dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -n 4 --dist loadgroup $(if $(SLOW),,-m "not slow") $(ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --dist loadgroup $(TESTS) $(ARGS)
 
 lint: dev
 	$(BIN)/ruff check .

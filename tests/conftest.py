@@ -33,9 +33,11 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        if {"engine", "cluster", "slurm"} & set(item.fixturenames):
+        starts_commands = "user" in item.fixturenames and not item.get_closest_marker("quick")
+        if starts_commands or item.get_closest_marker("long") or {"engine", "cluster", "slurm"} & {*item.fixturenames}:
             item.add_marker(pytest.mark.slow)
 
 
@@ -100,7 +102,7 @@ def registry(tmp_path_factory):
         yield server
 
 
-@pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.slow)])
+@pytest.fixture(params=["local", pytest.param("docker", marks=pytest.mark.long)])
 def on(request, user):
     """The user's runs go to each provider on this machine in turn."""
     user.env["FACEJOB_ON"] = request.param

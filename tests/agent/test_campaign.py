@@ -19,14 +19,14 @@ def campaign(*arguments):
     return json.loads(done.stdout), done.stderr
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_nothing_is_lost():
     summary, trials = campaign("--runs", "14", "--providers", "local,local,local,runpod,vast")
     assert summary["violations"] == {} and summary["requests_tampered_with"], trials
     assert summary["resumed"]["a save"], trials
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_catches_an_agent_that_does_not_verify():
     summary, _ = campaign("--runs", "6", "--providers", "local", "--without-verification")
     assert summary["violations"]["false success"]

@@ -9,9 +9,10 @@ import time
 import pytest
 
 from tests.rigs.engine import containers_of
-from tests.rigs.marks import first_quick
+from tests.rigs.marks import first_only
 
 
+@pytest.mark.quick
 def test_a_script_runs_and_its_files_come_back_on_another_machine(user, on, s3, prefix, request):
     user.env["FACEJOB_STORE"] = s3.url(prefix)
     user.write("data/rows.txt", "1 2 3")
@@ -72,7 +73,7 @@ def test_a_script_runs_and_its_files_come_back_on_another_machine(user, on, s3, 
 
 @pytest.mark.parametrize(
     ("body", "said"),
-    first_quick(
+    first_only(
         [
             ("", "model.pt is missing"),
             ("write('model.pt', b'')", "model.pt is empty"),
@@ -81,6 +82,7 @@ def test_a_script_runs_and_its_files_come_back_on_another_machine(user, on, s3, 
         ]
     ),
 )
+@pytest.mark.quick
 def test_success_without_weights_is_exit_3(user, body, said):
     user.script(f"write('notes.txt', b'kept')\n{body}")
     receipt = user.json("run", "train.py", "--output", "model.pt", expect=3)
@@ -96,6 +98,7 @@ def test_weights_that_were_only_shipped_with_the_code_are_no_output(user, on):
     assert receipt["metrics"] == {} and receipt["artifacts"] == []
 
 
+@pytest.mark.quick
 def test_gates(user):
     user.script("""write("metrics.json", b'{"accuracy": 0.9, "loss": NaN}')""")
     assert user.json("run", "train.py", "--gate", "accuracy>=0.9")["gates"][0]["passed"]
@@ -145,10 +148,12 @@ def test_a_missing_bucket(user, s3):
     assert "Create the bucket" in user.error("run", "train.py", "--store", s3.url("x").replace("bucket", "absent"))
 
 
+@pytest.mark.quick
 def test_an_error_is_one_json_document_too(user):
     assert user.json("run", "nothing", expect=2)["exit"] == 2
 
 
+@pytest.mark.quick
 def test_a_dry_run_needs_no_account_and_touches_nothing(user):
     shown = user("run", "face_or_not", "--gpu", "a100", "--dry-run").stdout
     for expected in (
@@ -248,6 +253,7 @@ def test_resume_restores_complete_files_but_not_metrics_or_code(user):
     assert user.files() == {"kept": b"k", "state": b"epoch 2"}
 
 
+@pytest.mark.quick
 def test_a_line_is_shown_while_the_job_still_runs(user):
     user.script("print('first'); wait_for('seen')")
     process = user.start("run", "train.py")

@@ -75,6 +75,7 @@ def test_receipts_and_logs(user, old):
     assert user("logs", old.lost).stdout == "still training\n"
 
 
+@pytest.mark.quick
 def test_files_of_the_finished_run(user, old):
     assert user.files(old.finished) == FINISHED
     assert user.files(old.finished, "model.pt", "--version", 1) == {"model.pt": b"weights 1"}

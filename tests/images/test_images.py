@@ -31,12 +31,14 @@ def test_an_edit_rebuilds_only_the_code_layer(builder):
     assert edited["built"] == ["code"] and edited["image"] != first["image"]
 
 
+@pytest.mark.long
 def test_the_jobs_packages_are_apart_from_the_agents(builder):
     builder.write("requirements.txt", "six==1.16.0\n")
     builder.write("train.py", "import importlib.util, six\nassert not importlib.util.find_spec('botocore')")
     assert builder.json("run", "train.py", "--on", "docker")["packages"]["six"] == "1.16.0"
 
 
+@pytest.mark.long
 def test_an_own_dockerfile_and_a_failing_one(builder):
     builder.write("facejob.toml", '[jobs.own]\ncommand = "cp /made-by-me out"\ndockerfile = "Dockerfile"\n')
     builder.write("Dockerfile", f"FROM {engines.BASE_IMAGE}\nRUN echo the reason && false\n")
@@ -46,6 +48,7 @@ def test_an_own_dockerfile_and_a_failing_one(builder):
     assert builder.files() == {"out": b"mine\n"}
 
 
+@pytest.mark.long
 def test_a_private_registry(builder, engine, minio, prefix, tmp_path):
     builder.script("write('model.pt', b'w')")
     with engines.registry(tmp_path, PASSWORDS) as server, RunPod(tmp_path, engine) as cloud:
@@ -76,6 +79,7 @@ def test_with_no_registry_and_no_docker_the_host_sets_itself_up(builder, engine,
         assert cloud.machines[0].image == engines.BASE_IMAGE and builder.files() == {"model.pt": b"1.16.0"}
 
 
+@pytest.mark.long
 def test_a_host_refuses_a_changed_agent_and_is_released(builder, engine, minio, prefix, tmp_path):
     builder.script("")
     with RunPod(tmp_path, engine) as cloud:
@@ -110,7 +114,7 @@ def test_ssh_checks_host_keys_and_brings_files_home(builder, engine, tmp_path):
     assert builder("logs", receipt["run_id"]).stdout == "trained\n"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("source", ["wheel", "git"])
 def test_an_installed_copy_runs_the_sample(user, tmp_path, source):
     from uv import find_uv_bin

@@ -69,7 +69,7 @@ def test_a_conflict_is_refused_before_there_is_a_run(user, public):
     assert "unsatisfiable" in user.error("run", "train.py") and not list(user.home.glob("store/runs/*/spec.json"))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_cpu_wheels_are_asked_for_and_not_insisted_on(user, packages, tmp_path):
     proxy, _ = packages.serve({})
     user.write("uv.toml", f"index-url = '{packages.index('public', 'torch 0.1')}'")
@@ -105,7 +105,7 @@ def test_an_editable_package_follows_the_runs_code(text, monkeypatch):
     assert sys.path == ["/run/work/src"]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_builds_see_variables_and_compiled_parts_are_kept(user, packages, tmp_path):
     program("cc")
     setup = "import os, setuptools\nopen('kernels.py', 'w').write('ORIGIN = %r' % os.environ['ARCH'])\n"
@@ -125,7 +125,7 @@ def test_builds_see_variables_and_compiled_parts_are_kept(user, packages, tmp_pa
     assert user.files() == {} and not list(user.project.rglob("*.egg-info"))
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("tool", ["poetry", "pdm", "pylock", "script"])
 def test_other_tools_take_a_package_from_its_own_source(user, packages, tool):
     ours = packages.index("ours", "six 1.16.0")  # The public index has that name and version too.
@@ -149,6 +149,7 @@ def test_other_tools_take_a_package_from_its_own_source(user, packages, tool):
     assert origins(user, "six") == ["ours 1.16.0"]
 
 
+@pytest.mark.long
 def test_an_image_gets_system_libraries_and_keeps_no_secret_or_code(user, engine, packages):
     ours = packages.index("ours", "lightgbm 99", password=PASSWORD).replace("//", "//me:${INDEX_KEY}@")
     files = {
@@ -188,6 +189,7 @@ def test_a_dockerfile_may_use_buildkit(user, engine):
     assert done.stdout.startswith(f"9.0 {len(PASSWORD)}\n"), done.stderr
 
 
+@pytest.mark.long
 def test_a_rented_host_installs_the_project_and_a_conflict_rents_none(user, engine, minio, prefix, packages, tmp_path):
     index = f"[[tool.uv.index]]\nurl = '{packages.index('ours', 'alpha 1')}'\n{UV_BUILD}"
     write(user.project, {**library("own"), "pyproject.toml": project("own", "alpha==2", more=index), "train.py": SHOW})

@@ -67,7 +67,7 @@ def test_only_a_spike_in_the_gradient_is_clipped():
     assert taken == pytest.approx([1, 2, 3 * 1.02, 0.5])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_network_that_forgets_everything_fails_the_run(run, monkeypatch):
     run("deepid", "smoke", crop="centre")
     monkeypatch.setattr("facejob.jobs.deepid.training.count_errors", lambda _, __, labels, ___: len(labels))
@@ -92,7 +92,7 @@ def test_the_crop_follows_the_size_of_the_faces(tmp_path):
         assert choose_crop([tmp_path / "face.jpg"], in_videos=in_videos)[0] == expected
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_stopped_run_resumes_bit_for_bit(run, sigterm_at):
     run("deepid", "smoke", crop="centre", epochs=2)
     unbroken = load_file("model.safetensors")
@@ -103,7 +103,7 @@ def test_a_stopped_run_resumes_bit_for_bit(run, sigterm_at):
     torch.testing.assert_close(load_file("model.safetensors"), unbroken, rtol=0, atol=0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_messy_folders_give_the_same_result_and_too_few_images_are_refused(run, tmp_path):
     for person in range(3):
         draw_person(tmp_path / f"people/{person}", person, images=6)

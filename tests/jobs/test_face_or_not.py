@@ -41,7 +41,7 @@ def images(tmp_path):
     return tmp_path / "images"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_published_model_reproduces_its_accuracy(user, hub, images, card_snippet, monkeypatch):
     flags = [word for item in SMALL.items() for word in ("-p", "{}={}".format(*item))]
     receipt = user.json(
@@ -75,7 +75,7 @@ def test_the_published_model_reproduces_its_accuracy(user, hub, images, card_sni
         assert said["score"] == pytest.approx(max(again[0], 1 - again[0]), abs=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_staged_resnet_trains_only_its_head_and_last_layer(run, images, tmp_path):
     from torchvision.models import resnet18
 

@@ -82,7 +82,7 @@ def test_the_real_lists_are_read(real_data):
     assert {"Alec Baldwin": "male", "Angie Harmon": "female"}.items() <= {row.name: row.gender for row in rows}.items()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_accuracy_on_the_real_actors(run, real_data):
     runs = [run("facescrub", inputs={"data": real_data / "csc411_actors32"}, seed=seed) for seed in range(3)]
     assert np.mean([metrics["pair_val_accuracy"] for metrics in runs]) >= 0.9

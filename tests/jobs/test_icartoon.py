@@ -130,7 +130,7 @@ def export_folded(path, network):
     return [item.op_type for item in nodes]
 
 
-@pytest.mark.parametrize("width", [8, pytest.param(64, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("width", [8, pytest.param(64, marks=pytest.mark.long)])
 def test_the_onnx_import_matches_onnxruntime(tmp_path, width):
     import onnxruntime
 
@@ -159,7 +159,7 @@ def test_dinov2_equals_timms(gated):
     torch.testing.assert_close(ours(images), theirs(images), atol=1e-4, rtol=1e-4)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_variants_chained_through_runs_equal_one_run(run, card_snippet):
     together = run("icartoon", "smoke")
     whole = Path.cwd()
@@ -179,7 +179,7 @@ def test_variants_chained_through_runs_equal_one_run(run, card_snippet):
         run("icartoon", "smoke", inputs={"init": whole}, variants="fine-tuned", train=False, seed=1)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_stopped_run_resumes_bit_for_bit(run, sigterm_at):
     run("icartoon", "smoke", variants="fine-tuned")
     weights = "fine_tuned/backbone_last.safetensors"
@@ -191,7 +191,7 @@ def test_a_stopped_run_resumes_bit_for_bit(run, sigterm_at):
     torch.testing.assert_close(load_file(weights), unbroken, rtol=0, atol=0)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_original_layout_as_people_have_it(run, tmp_path):
     root = tmp_path / "set"
     train, test = (root / f"personai_icartoonface_rec{part}/icartoonface_rec{part}" for part in ("train", "test"))
@@ -299,7 +299,7 @@ def test_unlike_rows_stay_apart(job_folder):
     ]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_transformers_dinov2_is_timms_and_the_cards_lines_load_it(tmp_path, monkeypatch, card_snippet):
     from huggingface_hub import hf_hub_download
 

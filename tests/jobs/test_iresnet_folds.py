@@ -156,7 +156,7 @@ def test_metadata_from_a_spreadsheet_and_its_faults(folders, tmp_path):
             read_roster(folders, None, corrections)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_stages_as_separate_runs_give_the_same_numbers(run, card_snippet):
     study = {"conditions": ["M0", "M50"], "folds": 2}
     assert run("iresnet_folds", "smoke", **study)["complete"]
@@ -206,7 +206,7 @@ def test_a_wrong_checkpoint_hash(user, folders):
     assert "has the SHA-256" in user.error("run", "iresnet_folds", *flags)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_killed_fit_resumes_bit_for_bit(user, run):
     run("iresnet_folds", "smoke", stage="prepare")
     prepared, params = Path.cwd(), {"stage": "fit", "fold": 0, "condition": "M50", "updates": 30, "checkpoint_every": 5}

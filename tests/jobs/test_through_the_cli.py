@@ -22,6 +22,7 @@ def test_the_smoke_preset_is_labelled_and_never_published(user, name, shorter):
         assert "sample run never passes" in user("publish", "last", "me/model", "--dry-run", expect=5).stdout
 
 
+@pytest.mark.long
 def test_a_built_in_job_in_docker(user, engine):
     user.env |= engines.ENV
     assert user.json("run", "facescrub", "--preset", "smoke", "--on", "docker")["metrics"]["six_way_val_accuracy"] > 0.5

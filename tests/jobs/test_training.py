@@ -91,7 +91,7 @@ def test_prefetched_batches_keep_their_order():
     assert [(a.tolist(), b.item()) for a, b in batches] == [([key, key], -key) for key in range(9)]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @pytest.mark.parametrize("across", ["processes", "nodes"])
 def test_a_team_of_two_matches_one_process(run, tmp_path, across):
     """With a transformer of one block: on a CPU, batch norms are not shared."""

@@ -9,6 +9,7 @@ finite = st.floats(allow_nan=False, allow_infinity=False, min_value=-1e290, max_
 
 
 @given(st.sampled_from([">=", ">", "<=", "<", "=="]), finite, finite)
+@pytest.mark.quick
 def test_gates_compare_as_python_does(comparison, threshold, value):
     gate = Gate.parse(f" eval.acc {comparison} {threshold!r} ")
     assert Gate.parse(str(gate)) == gate

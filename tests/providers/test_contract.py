@@ -54,6 +54,7 @@ def flags(request, user, tmp_path, prefix):
         assert all("@sha256:" in machine.image for machine in cloud.machines)
 
 
+@pytest.mark.quick
 def test_a_job_runs_through_to_confirmed_teardown(user, flags):
     user.write("data/x", "input")
     user.script("print('hello'); write('model.pt', open('data/x', 'rb').read() + os.environ['TOKEN'].encode())")

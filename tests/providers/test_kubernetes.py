@@ -24,6 +24,7 @@ def member(user, cluster, prefix):
     assert cluster.kubectl("get", "jobs,secrets,pvc", "-o", "name") == ""
 
 
+@pytest.mark.long
 def test_a_sweep_goes_on_without_the_command(member, cluster):
     member.write("data/offset", "10")
     member.script("""
@@ -58,6 +59,7 @@ def test_a_deleted_pod_keeps_its_checkpoint_and_resumes(member, cluster):
     assert member.files()["model.pt"] == b"saved and resumed"
 
 
+@pytest.mark.long
 def test_held_outputs_outlive_the_pod(member, cluster, prefix):
     member.script("print('training'); time.sleep(4); write('model.pt', b'w')")
     process = member.start("run", "train.py", "--hold", "0", "--store", member.env["FACEJOB_STORE"] + "&timeout=1")
@@ -70,6 +72,7 @@ def test_held_outputs_outlive_the_pod(member, cluster, prefix):
 
 
 @pytest.mark.parametrize("storage_class", ["shared", ""])
+@pytest.mark.long
 def test_two_nodes_go_on_together_after_a_pod_is_deleted(member, cluster, storage_class):
     member.env["FACEJOB_KUBERNETES_SHARED_STORAGE_CLASS"] = storage_class
     member.script("""
@@ -88,6 +91,7 @@ def test_two_nodes_go_on_together_after_a_pod_is_deleted(member, cluster, storag
     assert storage_class or (files["host.txt"], files["host.node1.txt"]) == (b"0", b"1")
 
 
+@pytest.mark.long
 def test_a_restricted_namespace_gets_a_pod_that_it_accepts_or_says_why_not(member, cluster):
     cluster.kubectl("create", "namespace", "strict")
     cluster.kubectl("label", "namespace", "strict", "pod-security.kubernetes.io/enforce=restricted")

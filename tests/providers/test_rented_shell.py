@@ -18,6 +18,7 @@ def test_through_the_agents_own_server(user, s3, prefix, tmp_path, kind):
         assert cloud.violations == [] and not cloud.billing()
 
 
+@pytest.mark.long
 def test_through_the_hubs_gateway(user, hub, s3, prefix, tmp_path):
     with sshd(tmp_path) as (hub.ssh_url, env):
         (tmp_path / ".bashrc").write_text(f"cd {hub.folder}/*/disk/run")  # The gateway leads into the job.

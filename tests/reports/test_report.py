@@ -44,7 +44,7 @@ def test_the_page_is_self_contained_and_small(user, report):
     assert all(file["sha256"] in page for run in report for file in run["artifacts"])
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_in_chromium(user, report):
     (user.folder / "inspect.html").write_text(INSPECTOR)
     flags = "--headless --no-sandbox --disable-gpu --allow-file-access-from-files --disable-background-networking"

@@ -82,7 +82,7 @@ def test_a_job_that_ignores_sigterm_is_killed_after_its_grace(user, on):
     assert (receipt["status"], receipt["exit_code"]) == ("timed_out", 137) and user.files() == {"last.pt": b"saved"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_cancel_and_extend_from_another_machine(user, s3, prefix):
     user.env["FACEJOB_STORE"] = s3.url(prefix)
     user.script("signal.signal(15, lambda *_: (write('last.pt', b'w'), sys.exit())); tell('ready'); time.sleep(100)")
@@ -218,6 +218,7 @@ def test_a_killed_container_is_recovered(user, engine):
     assert user.files() == {"last.pt": b"w"} and not engines.containers_of(engine, run_id)
 
 
+@pytest.mark.quick
 def test_a_secret_appears_nowhere(user, on, s3, prefix, request):
     canary = user.env["CANARY"] = f"canary-{os.urandom(8).hex()}"
     user.write(".env", f"CANARY={canary}")

@@ -9,7 +9,7 @@ import zipfile
 
 import pytest
 
-from tests.rigs.marks import first_quick
+from tests.rigs.marks import first_only
 from tests.rigs.processes import Missing, until
 
 HELPERS = """
@@ -59,6 +59,7 @@ def resumed(user, run="last"):
     return json.loads(next(line for line in shown.splitlines() if line.startswith("{")))
 
 
+@pytest.mark.quick
 def test_half_a_folder_is_kept_but_not_restored(user):
     start(
         user,
@@ -155,7 +156,7 @@ def test_a_run_that_never_started_hands_on_what_it_was_given(user):
     assert resumed(user) == {"last.pt": "5"}
 
 
-@pytest.mark.parametrize("save", first_quick(["save", "raw"]))
+@pytest.mark.parametrize("save", first_only(["save", "raw"]))
 def test_a_save_in_finally_is_resumed_from(user, save):
     job(user, f"try: raise MemoryError\nfinally: {save}('last.pt', 7)")
     user("run", "train.py", expect=1)
@@ -205,7 +206,7 @@ def test_a_handler_that_exits_0_in_the_middle_of_a_save_tears_nothing(user):
     assert user.json("runs", "cancel", "last")["exit_code"] == 0 and len(user.files()["model.bin"]) > 2000
 
 
-@pytest.mark.parametrize("line", first_quick(["python train.py; echo after", "python train.py 2>&1 | tee train.log"]))
+@pytest.mark.parametrize("line", first_only(["python train.py; echo after", "python train.py 2>&1 | tee train.log"]))
 def test_training_under_a_shell_gets_its_grace(user, line):
     job(
         user,
@@ -314,7 +315,7 @@ def test_resume_arguments_are_added_only_with_a_point_and_starting_over_is_notic
     assert zipfile.ZipFile(user.project / "given/last.pt").namelist() == [json.loads(done.stdout)["run_id"]]
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_bytes_are_sent_in_step_with_what_changed(user, proxy, s3, prefix):
     job(
         user,

@@ -83,6 +83,7 @@ def test_inside_an_unpacked_input(user, on):
 
 
 @pytest.mark.parametrize("name", ["mounted", "copied, for its comma"])
+@pytest.mark.long
 def test_a_container_never_changes_the_original(user, in_docker, engine, name):
     originals = [user.write(f"{name}/{file}", "original") for file in ("changed", "deleted", "opened.npz")]
     originals.append(user.write("init.pt", "original"))
@@ -134,6 +135,7 @@ def test_a_local_resume_never_touches_the_real_home(user, home, data):
 
 
 @pytest.mark.parametrize("killed", [False, True])
+@pytest.mark.long
 def test_held_or_killed_then_recovered(user, in_docker, engine, proxy, data, killed):
     job(user, f"print('started'); wait_for('go')\n{SAVE_EVERYWHERE}tell('saved'); time.sleep({100 * killed})")
     process = user.start("run", "train.py", *data, "--json", "--hold", "1s", "--env", "SIGNALS=/facejob/scratch")

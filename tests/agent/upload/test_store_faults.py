@@ -9,7 +9,7 @@ import time
 
 import pytest
 
-from tests.rigs.marks import first_quick
+from tests.rigs.marks import first_only
 from tests.rigs.processes import until
 from tests.rigs.s3 import BUCKET, is_data_upload
 
@@ -29,7 +29,7 @@ def start_until_training(user, *flags, ending=""):
 
 
 @pytest.mark.parametrize(
-    ("fault", "seconds"), [("reset", 2), ("503", 2), ("hang", 4), pytest.param("refuse", 60, marks=pytest.mark.slow)]
+    ("fault", "seconds"), [("reset", 2), ("503", 2), ("hang", 4), pytest.param("refuse", 60, marks=pytest.mark.long)]
 )
 def test_outputs_are_stored_after_an_outage(user, proxy, fault, seconds):
     process = start_until_training(user)
@@ -45,7 +45,7 @@ def test_outputs_are_stored_after_an_outage(user, proxy, fault, seconds):
     assert fault == "hang" or receipt["phases"]["hold"] > seconds / 4
 
 
-@pytest.mark.parametrize("fault", ["403", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("refuse", "hang"))])
+@pytest.mark.parametrize("fault", ["403", *(pytest.param(kind, marks=pytest.mark.long) for kind in ("refuse", "hang"))])
 def test_a_store_that_stays_down_means_held_then_recover(user, on, proxy, fault):
     process = start_until_training(user, "--hold", "1s")
     proxy.always(fault)
@@ -75,7 +75,7 @@ def test_the_fallback_store_takes_over(user, on, proxy, s3, prefix):
     assert other.files() == {"model.pt": EXPECTED} and "done" in other("logs", "last").stdout
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_recover_to_another_store_survives_being_interrupted(user, proxy, s3, prefix):
     process = start_until_training(user, "--hold", "0")
     proxy.always("403")
@@ -121,7 +121,7 @@ def test_a_store_that_only_the_host_cannot_write_is_exit_2(user, proxy):
     assert not list(user.signals.iterdir()) and user.json("runs", "list") == []
 
 
-@pytest.mark.parametrize("habit", first_quick(["picky", "lax"]))
+@pytest.mark.parametrize("habit", first_only(["picky", "lax"]))
 def test_stores_without_checksums_are_worked_with(user, proxy, habit):
     turns = itertools.count()
     proxy.rule = lambda r: "lax-flip" if habit == "lax" and is_data_upload(r) and next(turns) == 0 else habit
@@ -130,14 +130,14 @@ def test_stores_without_checksums_are_worked_with(user, proxy, habit):
     assert user.files() == {"model.pt": EXPECTED}
 
 
-@pytest.mark.parametrize("fault", first_quick(["ok-with-error", "short"]))
+@pytest.mark.parametrize("fault", first_only(["ok-with-error", "short"]))
 def test_acknowledged_but_wrong_bytes_never_succeed(user, proxy, fault):
     proxy.rule = lambda request: fault if is_data_upload(request) else None
     user.script("write('model.pt', b'weights')")
     assert user.json("run", "train.py", "--hold", "1s", expect=4)["status"] == "held"
 
 
-@pytest.mark.parametrize("count", first_quick([1, 40]), ids=["plain", "packed"])
+@pytest.mark.parametrize("count", first_only([1, 40]), ids=["plain", "packed"])
 def test_bytes_that_change_later_are_noticed(user, s3, prefix, count):
     user.env["FACEJOB_STORE"] = s3.url(prefix)
     user.script(f"for n in range({count}): write(f'f{{n}}', b'weights %03d' % n)")
@@ -149,7 +149,7 @@ def test_bytes_that_change_later_are_noticed(user, s3, prefix, count):
     assert sorted(path.name for path in (user.project / "out").iterdir()) == sorted(f"f{n}" for n in range(1, count))
 
 
-@pytest.mark.parametrize("path", first_quick(["../escaped", "/tmp/escaped", "a/../../escaped"]))
+@pytest.mark.parametrize("path", first_only(["../escaped", "/tmp/escaped", "a/../../escaped"]))
 def test_a_forged_manifest_cannot_write_outside(user, path):
     user.script("write('f', b'x')")
     folder = user.home / "store/runs" / user.json("run", "train.py")["run_id"]
@@ -164,7 +164,7 @@ def test_a_forged_manifest_cannot_write_outside(user, path):
     assert not list(user.folder.rglob("escaped"))
 
 
-@pytest.mark.parametrize("stop", first_quick(["cancel", "timeout"]))
+@pytest.mark.parametrize("stop", first_only(["cancel", "timeout"]))
 def test_teardown_waits_for_a_slow_upload(user, proxy, stop):
     proxy.rule = lambda request: time.sleep(2) if is_data_upload(request) else None
     user.script(f"{WEIGHTS}write('x', weights); os.rename('x', 'model.pt'); tell('saved'); time.sleep(100)")
@@ -180,7 +180,7 @@ def test_teardown_waits_for_a_slow_upload(user, proxy, stop):
 @pytest.mark.parametrize(
     ("ending", "code"), [("", 0), ("sys.exit(1)", 1), ("sys.exit(42)", 42), ("os.kill(os.getpid(), 9)", 137)]
 )
-@pytest.mark.slow
+@pytest.mark.long
 def test_exit_status_with_and_without_a_working_store(user, proxy, ending, code):
     user.script(f"write('model.pt', b'w')\n{ending}")
     receipt = user.json("run", "train.py", expect=min(code, 1))
@@ -193,7 +193,7 @@ def test_exit_status_with_and_without_a_working_store(user, proxy, ending, code)
     assert user.files() == {"model.pt": b"w"}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_absent_store_never_blocks_the_job(user, proxy):
     process = start_until_training(user, ending="for n in range(300): print('x' * 100_000)\ntell('finished')")
     proxy.always("hang")

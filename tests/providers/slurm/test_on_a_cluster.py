@@ -59,6 +59,7 @@ def test_a_pending_job_is_queued_with_its_reason_and_holds_no_secret(member, slu
 
 
 @pytest.mark.parametrize("command", [("run",), ("sweep", "--grid", "n=1,2")])
+@pytest.mark.long
 def test_a_rejection_has_slurms_words(member, command):
     member.env["FACEJOB_SLURM_PARTITION"] = "nowhere"
     member.script("os.environ['FACEJOB_PARAMS']")
@@ -77,6 +78,7 @@ def test_a_preempted_job_goes_on_and_one_that_is_cancelled_in_slurm_does_not(mem
     assert member("run", "train.py", "--resume", "last", "--", 0).stdout.startswith("at step 2\n")
 
 
+@pytest.mark.long
 def test_restarts_without_progress_end_the_run(member, slurm):
     member.script("write('last.pt', os.urandom(8)); print('from the start'); time.sleep(200)")
     process = member.start("run", "train.py", "--json")
@@ -102,6 +104,7 @@ def test_a_sweep_is_one_array(member, slurm):
     assert calls.count("sbatch") == 1 and calls.count("squeue") <= 1 + (time.monotonic() - began) / 3
 
 
+@pytest.mark.long
 def test_through_ssh_the_login_node_does_what_needs_a_network(member, slurm, minio, prefix):
     member.write("requirements.txt", "cowsay==6.1")
     member.script(f"""

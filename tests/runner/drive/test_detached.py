@@ -37,7 +37,7 @@ def lose_host(user, run_id):
     agent.kill()
 
 
-@pytest.mark.parametrize("driver_dies", [False, pytest.param(True, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("driver_dies", [False, pytest.param(True, marks=pytest.mark.long)])
 def test_one_driver_retries_and_another_takes_over_if_it_dies(user, driver_dies):
     user.script(LOSES_ITS_HOST)
     run_id = user.json("run", "train.py", "--retries", "1", "--detach")["run_id"]
@@ -66,7 +66,7 @@ def test_a_detached_sweep_goes_on_and_the_same_command_takes_over(user):
     assert "3 of 3 succeeded" in user.finish(following).stdout and starts(user) == "123"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_ctrl_c_reaches_the_driver_in_the_background(user):
     user.script(CELL)
     user(*SWEEP, "--detach", "--", "{n}")

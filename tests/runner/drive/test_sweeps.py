@@ -70,6 +70,7 @@ def test_ctrl_c_cancels_and_starts_no_more(user):
     until(lambda: not user.processes())
 
 
+@pytest.mark.quick
 def test_values_reach_an_argparse_script(user):
     user.script("json.dump({'given': sys.argv[1:]}, open('metrics.json', 'w'))")
     runs = user.json("sweep", "train.py", "--grid", "lr=1e-3, 0.10", "--", "--lr={lr}", "{other}")["runs"]

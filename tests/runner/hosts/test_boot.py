@@ -6,7 +6,7 @@ from tests.rigs.clouds import RunPod
 from tests.rigs.processes import until
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_failover_goes_on_after_the_command_is_killed_during_a_stuck_boot(user, s3, prefix, tmp_path):
     with RunPod(tmp_path) as cloud:
         user.env |= cloud.env | {"FACEJOB_STORE": s3.url(prefix), "FACEJOB_BOOT_TIMEOUT": "25s"}

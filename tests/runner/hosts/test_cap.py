@@ -25,6 +25,7 @@ def assert_priced_as_metered(receipt, cloud):
 
 @only_runpod
 @pytest.mark.parametrize("ends_it", ["the watchdog", "the driver"])
+@pytest.mark.long
 def test_a_hung_agent_on_a_wrong_clock_is_parked_inside_the_cap(user, cloud, ends_it):
     cloud.clock_ahead = -600
     user.script("write('model.pt', b'w'); tell('ready'); time.sleep(1000)")
@@ -70,6 +71,7 @@ def test_traffic_counts_against_the_cap_and_is_in_the_receipt(user, cloud):
 
 
 @only_runpod
+@pytest.mark.long
 def test_extensions_move_the_watchdog(user, cloud):
     user.script(TRAINS_ON)
     user(*RUN, "--timeout", "10m", "--detach")

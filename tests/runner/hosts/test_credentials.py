@@ -61,7 +61,7 @@ def test_they_are_renewed_after_the_command_is_killed_and_outlive_a_restart(mini
 
 
 @only_runpod
-@pytest.mark.slow
+@pytest.mark.long
 def test_with_no_renewal_the_job_is_stopped_in_time_to_save(minio, user, cloud):
     give_short_credentials(cloud.store, 20)
     user.script("signal.signal(15, lambda *_: (write('last.pt', b'w'), sys.exit())); tell('ready'); time.sleep(100)")
@@ -74,7 +74,7 @@ def test_with_no_renewal_the_job_is_stopped_in_time_to_save(minio, user, cloud):
 
 
 @only_runpod
-@pytest.mark.slow
+@pytest.mark.long
 def test_recover_makes_do_with_an_hour(minio, user, cloud):
     cloud.store.rule = lambda request: "403" if "/files/" in request.path or "/packs/" in request.path else None
     user(*RUN, "--hold", "0", expect=4)
@@ -90,7 +90,7 @@ def test_a_link_that_the_store_refuses_is_found_before_renting(user, cloud):
 
 
 @only_runpod
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_input_that_the_hosts_credentials_cannot_decrypt_is_found_before_renting(minio, user, cloud, s3, prefix):
     s3.write(f"{prefix}-data/set", b"under a customer's key")
     cloud.store.rule = lambda r: "403" if "-data/set" in r.path and "X-Amz-Security-Token" in r.headers else None

@@ -26,6 +26,7 @@ def test_each_failed_boot_is_explained_and_the_next_host_is_tried(user, cloud, t
 
 
 @only_runpod
+@pytest.mark.long
 def test_a_host_that_cannot_reach_the_store_says_so_in_its_log(user, cloud):
     cloud.gpus, rent = cloud.gpus[:1], cloud.rent
 
@@ -38,6 +39,7 @@ def test_a_host_that_cannot_reach_the_store_says_so_in_its_log(user, cloud):
 
 
 @only_vast
+@pytest.mark.long
 def test_a_dead_host_that_stays_listed_is_lost_retried_and_kept(user, cloud):
     user.env["FACEJOB_PROVIDER_POLL"] = "0.1s"
     user.script("""
@@ -55,6 +57,7 @@ def test_a_dead_host_that_stays_listed_is_lost_retried_and_kept(user, cloud):
     until(lambda: len(cloud.existing()) == 3)
 
 
+@pytest.mark.long
 def test_a_hugging_face_job_that_fails_to_start_gives_its_reason(user, hub, s3, prefix):
     user.env["FACEJOB_STORE"], hub.trouble = s3.url(prefix), {"bad-image"}
     user.script("")
@@ -62,6 +65,7 @@ def test_a_hugging_face_job_that_fails_to_start_gives_its_reason(user, hub, s3, 
     assert "could not be started" in receipt["reason"] and "executable file not found" in " ".join(receipt["notes"])
 
 
+@pytest.mark.long
 def test_the_hubs_sold_out_flavors_stalls_and_a_token_that_may_not_rent(user, hub):
     hub.trouble, user.env["FACEJOB_HUB_TIMEOUT"] = {"stall", "no-jobs-right"}, "1"
     process = user.start("gpus", "--json")

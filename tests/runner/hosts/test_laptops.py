@@ -24,7 +24,7 @@ for package in "cli runner reports providers images inputs metrics store records
 """
 
 
-@pytest.mark.slow
+@pytest.mark.long
 @only_runpod
 def test_a_rented_run_from_windows_whose_retry_keeps_a_signed_url(user, cloud):
     class Web(HttpServer):
@@ -50,7 +50,7 @@ def test_a_rented_run_from_windows_whose_retry_keeps_a_signed_url(user, cloud):
     assert user.files() == {"last.pt": b"local"} and user.json("gc") == []
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_local_run_on_macos_is_extended_from_two_machines(user, s3, prefix):
     imitate(user, "darwin")
     user.env["FACEJOB_STORE"], other = s3.url(prefix), user.elsewhere()

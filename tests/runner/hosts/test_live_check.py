@@ -17,6 +17,7 @@ def test_it_asks_first_then_proves_each_step_and_leaves_nothing(user, cloud, s3,
     assert len(cloud.existing()) == 3 and not s3.keys(f"{prefix}/runs") and cloud.meter() < 0.05
 
 
+@pytest.mark.long
 def test_on_a_provider_that_cannot_park(user, hub, s3, prefix):
     user.env["FACEJOB_STORE"] = s3.url(prefix)
     assert "self-release" in user("doctor", "--live", "hf", "--yes").stdout and not hub.billing()

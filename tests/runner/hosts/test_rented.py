@@ -15,6 +15,7 @@ from tests.rigs.renting import RUN, kill_with_guard, only_runpod, ours
 from tests.rigs.s3 import SECRET
 
 
+@pytest.mark.quick
 def test_a_run_is_quoted_billed_and_torn_down(user, cloud):
     cloud.habits.add("throttle" if cloud.name == "runpod" else "none")
     user.script("write('model.pt', b'w'); print(dict(os.environ))")
@@ -74,7 +75,7 @@ def test_the_host_ends_itself_after_the_command_is_killed(user, cloud):
 
 
 @pytest.mark.parametrize("trouble", ["no-capacity", "lost-reply", "failure-with-id", "stuck", "broken-gpu"])
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_bad_start_leaves_no_orphan(user, cloud, trouble):
     cloud.trouble = [trouble]
     user.env["FACEJOB_BOOT_TIMEOUT"] = "6s" if trouble in ("stuck", "failure-with-id") else "2m"
@@ -85,6 +86,7 @@ def test_a_bad_start_leaves_no_orphan(user, cloud, trouble):
         assert receipt["cost"]["lines"][0]["item"] == "failed boot"
 
 
+@pytest.mark.quick
 def test_no_offer_above_the_quote_is_tried(user, cloud):
     cloud.trouble = ["no-capacity"] * 2
     receipt = user.json(*RUN, expect=6)
@@ -125,7 +127,7 @@ def test_ctrl_c_while_the_host_boots_releases_it(user, cloud):
 
 
 @pytest.mark.parametrize("habit", ["delete-500", "delete-ignored"])
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_delete_that_did_not_work_is_exit_7(user, cloud, habit):
     cloud.habits = {habit, "stop-500"}
     done = user(*RUN, expect=7)
@@ -179,7 +181,7 @@ def test_held_outputs_park_the_host_and_recover_brings_new_credentials(user, clo
 
 
 @only_runpod
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_host_that_cannot_park_says_its_rate_and_keeps_trying(user, cloud):
     cloud.habits = {"stop-500"}
     cloud.store.rule = lambda request: "403" if "/files/" in request.path else None
@@ -226,7 +228,7 @@ def test_gpus_doctor_and_the_cheapest_provider(user, s3, prefix, tmp_path):
 
 
 @only_runpod
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_sweep_reserves_each_cells_worst_case(user, cloud):
     sweep = ("sweep", *RUN[1:], "--grid", "seed=1,2,3", "--max-parallel", "3", "--timeout", "1m")
     worst = user.json(*sweep, "--dry-run")["quote"]["worst_case_usd"]

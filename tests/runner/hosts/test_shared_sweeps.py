@@ -45,6 +45,7 @@ def test_hosts_finish_a_sweep_with_the_laptop_shut_and_the_receipts_add_up(user,
 
 
 @only_runpod
+@pytest.mark.long
 def test_cells_leave_a_slow_host_with_its_consent_and_a_lost_one_without(user, cloud):
     user.script(CELL.replace('n == "1"', 'n == "1" and not os.path.exists(os.environ["SIGNALS"] + "/5")'))
     process = user.start(*sweep(6, "--max-parallel", "2", "--retries", "1", "--json"))
@@ -57,6 +58,7 @@ def test_cells_leave_a_slow_host_with_its_consent_and_a_lost_one_without(user, c
 
 
 @only_runpod
+@pytest.mark.long
 def test_a_queued_cell_and_then_the_whole_sweep_are_cancelled(user, cloud):
     user.script(CELL)
     process = user.start(*sweep(3))
@@ -69,6 +71,7 @@ def test_a_queued_cell_and_then_the_whole_sweep_are_cancelled(user, cloud):
 
 
 @only_runpod
+@pytest.mark.long
 def test_a_host_that_holds_a_cell_keeps_it_until_it_is_recovered(user, cloud):
     user.script(CELL)
     command = sweep(2, "--hold", "1s")

@@ -57,7 +57,7 @@ def test_it_goes_on_there_and_then_elsewhere_with_the_command_killed(user, cloud
 
 
 @only_vast
-@pytest.mark.slow
+@pytest.mark.long
 def test_it_stops_after_two_restarts_that_made_no_progress(user, cloud):
     user.script("open(os.environ['SIGNALS'] + '/starts', 'a').write('x'); time.sleep(600)")
     command = user.start(*RUN, "--spot")

@@ -58,7 +58,7 @@ def test_the_next_run_takes_a_kept_host_and_the_receipts_add_up(user, cloud):
 
 
 @only_runpod
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_idle_host_ends_itself_and_one_that_is_gone_is_not_waited_for(user, cloud):
     user(*RUN, "--keep", "1s")
     until(lambda: not cloud.billing())
@@ -90,6 +90,7 @@ def test_the_bucket_gives_nobody_a_secret_or_a_command(user, cloud, s3, prefix):
 
 
 @pytest.mark.parametrize("where", ["docker", "ssh"])
+@pytest.mark.long
 def test_a_kept_container_has_the_caches_and_nothing_else_of_the_last_run(user, engine, tmp_path, where):
     user.env |= engines.ENV | {"TOKEN": SECRET}
     user.script(UNTIDY)

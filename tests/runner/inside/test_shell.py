@@ -9,7 +9,7 @@ from tests.rigs import engine as engines
 from tests.rigs.processes import free_port
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_on_this_machine(user):
     check_shell_and_forward(user)
 
@@ -20,6 +20,7 @@ def test_in_a_container_with_a_network_of_its_own(user, engine):
     check_shell_and_forward(user, "--on", "docker")
 
 
+@pytest.mark.long
 def test_over_ssh(user, engine, tmp_path):
     with engines.sshd(tmp_path) as (host, env):
         user.env |= engines.ENV | env

@@ -16,7 +16,7 @@ from tests.rigs.packages import commit, git, write
 from tests.rigs.processes import ROOT
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_examples(user):
     shutil.copytree(ROOT / "examples", user.project, dirs_exist_ok=True)
     assert "slope 3.0000" in user("run", "script/train.py", "--output", "model.json", "--", "--lr", "0.2").stdout

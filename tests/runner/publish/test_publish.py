@@ -6,7 +6,7 @@ from huggingface_hub import ModelCard
 from facejob.records.launch import Launch
 from facejob.store.backends.hub import HubStore
 from tests.rigs.hub import HOST_TOKEN, READ_TOKEN, WRITE_TOKEN, Repo
-from tests.rigs.marks import first_quick
+from tests.rigs.marks import first_only
 
 GATE = ("--gate", "test_accuracy>=0.95")
 BUCKET = "hf://buckets/me/runs"
@@ -40,7 +40,7 @@ def test_095_publishes_once_privately_and_09499_does_not(user, hub):
     assert repo.files["faces.png"] == b"faces.png"
 
 
-@pytest.mark.parametrize("accuracy", first_quick(["NaN", '"0.99"', "true", "null"]))
+@pytest.mark.parametrize("accuracy", first_only(["NaN", '"0.99"', "true", "null"]))
 def test_a_metric_that_is_no_number_fails(user, hub, accuracy):
     train(user, accuracy)
     user("publish", "last", "me/model", *GATE, expect=5)
@@ -57,7 +57,7 @@ def test_a_failed_run_and_a_missing_gate(user, hub):
     assert hub.repos["me/model"].files["README.md"] == b"written by hand"
 
 
-@pytest.mark.parametrize("trouble", first_quick(["429", "cut-upload", "no-sha256"]))
+@pytest.mark.parametrize("trouble", first_only(["429", "cut-upload", "no-sha256"]))
 def test_passing_trouble_is_retried(user, hub, trouble):
     hub.trouble = {trouble}
     assert train(user, "0.95", *GATE, "--publish", "me/model")["published"]
@@ -67,7 +67,7 @@ def test_passing_trouble_is_retried(user, hub, trouble):
 
 @pytest.mark.parametrize(
     "trouble",
-    first_quick([{"drop:metrics.json"}, {"change:model.safetensors"}, {"change:model.safetensors", "no-sha256"}]),
+    first_only([{"drop:metrics.json"}, {"change:model.safetensors"}, {"change:model.safetensors", "no-sha256"}]),
 )
 def test_a_dropped_or_changed_file_is_caught(user, hub, trouble):
     train(user)
@@ -84,6 +84,7 @@ def test_a_run_whose_publishing_fails_still_has_its_receipt(user, hub):
     assert receipt["status"] == "succeeded" and "lacks or has changed" in receipt["publish_failure"]["error"]
 
 
+@pytest.mark.quick
 def test_a_gitignore_that_would_drop_the_weights(user, hub):
     train(user)
     hub.repos["me/model"] = Repo(True, {".gitignore": b"*.safetensors"})
@@ -91,7 +92,7 @@ def test_a_gitignore_that_would_drop_the_weights(user, hub):
     assert len(hub.repos["me/model"].commits) == 1
 
 
-@pytest.mark.parametrize("path", first_quick(["metrics.json", "model.safetensors"]))
+@pytest.mark.parametrize("path", first_only(["metrics.json", "model.safetensors"]))
 def test_a_tampered_artifact_is_never_published(user, hub, path):
     key = next(file["key"] for file in train(user, "0.95")["artifacts"] if file["path"] == path)
     stored = user.home / "store" / key
@@ -99,7 +100,7 @@ def test_a_tampered_artifact_is_never_published(user, hub, path):
     assert "SHA-256" in user.error("publish", "last", "me/model", *GATE, expect=3) and not hub.repos
 
 
-@pytest.mark.parametrize("exists", first_quick([False, True]))
+@pytest.mark.parametrize("exists", first_only([False, True]))
 def test_a_read_only_token_is_found_before_training(user, hub, exists):
     hub.repos |= {"me/model": Repo(True)} if exists else {}
     user.env["HF_TOKEN"] = READ_TOKEN
@@ -114,7 +115,7 @@ def test_wait_publishes_for_a_detached_run_and_a_missed_gate_does_not(user, hub)
     assert user.json("runs", "wait", "last")["published"] and hub.repos["me/model"].files
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_only_a_hugging_face_account_is_needed(user, hub):
     user.env["FACEJOB_STORE"] = BUCKET
     rent = ("--gpu", "a100", "--yes", "--accept-loss", *GATE, "--publish", "me/model")
@@ -127,7 +128,7 @@ def test_only_a_hugging_face_account_is_needed(user, hub):
     assert user.elsewhere().files()["optimizer.pt"] == b"optimizer.pt"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_the_hub_as_a_fallback_and_a_public_bucket(user, hub, proxy):
     hub.buckets["me/open"] = Repo(private=False)
     assert "is public" in train(user, "1", "--store", "hf://buckets/me/open", expect=2)["error"]
@@ -136,7 +137,7 @@ def test_the_hub_as_a_fallback_and_a_public_bucket(user, hub, proxy):
     assert user.files()["model.safetensors"] == b"model.safetensors"
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_busy_run_stays_within_the_rate_limit(user, hub, tmp_path):
     """With the store's clock running 50 times as fast, six seconds stand for the Hub's five-minute window."""
     (tmp_path / "sitecustomize.py").write_text(

@@ -82,7 +82,7 @@ def test_a_bucket_with_other_options(user, s3, prefix):
     assert [path.stem for path in user.home.glob("ledger/runs/*")] == [mine]
 
 
-@pytest.mark.parametrize("fault", ["403", pytest.param("hang", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("fault", ["403", pytest.param("hang", marks=pytest.mark.long)])
 def test_a_store_that_does_not_answer_is_an_error(user, proxy, fault):
     mine, other = run(user), run(user, "--store", user.folder / "other")
     proxy.always(fault)
@@ -92,7 +92,7 @@ def test_a_store_that_does_not_answer_is_an_error(user, proxy, fault):
     assert user.files(other[:9]) == {"model.pt": other.encode()}
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_ten_thousand_runs_in_the_ledger_and_many_in_the_store(user, store):
     mine, theirs = run(user), run(user.elsewhere())
     ledger = user.home / "ledger"
