@@ -85,7 +85,7 @@ def train(model: nn.Module, params: Params) -> float:
     groups = [{"params": model.parameters(), "lr": params.lr}, {"params": head.parameters(), "lr": params.head_lr}]
     optimizer = torch.optim.AdamW(groups, weight_decay=params.weight_decay)
     steps = params.epochs * len(loader)
-    warmup = max(1, min(params.warmup_steps, steps // 4))
+    warmup = min(params.warmup_steps, steps // 4)
     schedule = torch.optim.lr_scheduler.LambdaLR(
         optimizer,
         lambda n: (n + 1) / warmup if n < warmup else (1 + math.cos(math.pi * (n - warmup) / (steps - warmup))) / 2,
