@@ -28,8 +28,8 @@ from facejob.store.tar import TAR_END, tar_header, tar_padding
 _CA_VARIABLES = ("SSL_CERT_FILE", "PIP_CERT", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "AWS_CA_BUNDLE", "GIT_SSL_CAINFO")
 _INSTALLING = f"{PREFIX}/installing"
 _AGENT_IMPORTS = (
-    "import facejob.agent.lifecycle, inotify_simple; from facejob.store.backends import hub, s3, s3_client;"
-    "s3_client.warm_up(); facejob.records.launch.Launch.model_rebuild()"
+    "import compileall, facejob, inotify_simple; from facejob.store.backends import hub, s3;"
+    "compileall.compile_dir(facejob.__path__[0], quiet=1)"
 )
 
 
@@ -63,7 +63,9 @@ class Builder:
         if script := recipe.install_script(environment, gpu=gpu, run_with="python3 -B -m installer"):
             image = self._dependencies(image, environment, script, code, variables)
         # Importing leaves bytecode for just what the agent uses. A user other than root could not write it later.
-        warm = f"{recipe.AGENT_COMMAND[0]} -I -c '{_AGENT_IMPORTS}'"
+        # Bytecode for what the agent imports, or each container would compile it again. With no launch, it exits.
+        python = f"{recipe.AGENT_COMMAND[0]} -I"
+        warm = f"{python} -c '{_AGENT_IMPORTS}' && {python} -m facejob.agent --stdin s3 </dev/null"
         script = f"ZIP={PREFIX}/agent.zip\n{recipe.agent_source_script()}{warm}\n"
         files = {"agent.zip": recipe.agent_zip(), "agent.sh": script.encode()}
         return self._layer("agent", image, f"COPY agent.* {PREFIX}/\nRUN sh -e {PREFIX}/agent.sh", files)

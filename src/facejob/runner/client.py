@@ -43,11 +43,11 @@ class Client:
                 self._stores[url] = open_store(url)
             return self._stores[url]
 
-    def checked_store(self, url: str, run_id: str, seconds: float) -> Store:
+    def checked_store(self, url: str, run_id: str, seconds: float, *, briefly: bool = False) -> Store:
         """After a real write under that run, which leaves nothing behind."""
         store = self.store(url)
         with store.retry_budget.only(seconds):
-            store.probe(run_prefix(run_id))
+            (store.probe_briefly if briefly else store.probe)(run_prefix(run_id))
         if store_kind(url).on_this_machine:
             store.delete_all(run_prefix(run_id))
         return store

@@ -164,6 +164,10 @@ class Store(ABC):
             raise ServiceError(f"{self.url} gives back other bytes than it was sent")
         self.delete([key])
 
+    def probe_briefly(self, prefix: str) -> None:
+        """For a caller with little to write. It may leave out finding the quickest way to verify."""
+        self.probe(prefix)
+
     def link(self, key: str) -> tuple[str, dict[str, str]]:
         """A URL and headers with which plain HTTP can fetch the key."""
         raise ServiceError(f"{self.url} can't be reached from another machine")

@@ -15,8 +15,6 @@ from facejob.records.spec import Spec
 from facejob.runner.client import Client
 from facejob.runner.drive.driver import Driver
 from facejob.runner.drive.moves import Cell
-from facejob.runner.drive.sweeps.cells import advance_all
-from facejob.runner.drive.sweeps.dealer import Dealer, shares_hosts
 from facejob.runner.hosts.teardown import settle
 from facejob.runner.runs.lookup import tries_of
 from facejob.runner.runs.receipt import make_receipt, own_cost
@@ -57,13 +55,21 @@ def cells_of(client: Client, order: Order) -> list[Cell]:
 def carry_out(driver: Driver, cells: list[Cell], *, only_start: bool = False) -> Progress:
     """The caller has the order's lock, and closes the order."""
     with _sharing_cancellation(driver.client, driver.order.order_id):
-        if driver.order.spec.sweep and shares_hosts(driver.order.spec):
-            Dealer(driver, cells).work(only_start=only_start)
-        elif driver.order.spec.sweep:
-            advance_all(driver, cells, only_start=only_start)
+        if driver.order.spec.sweep:
+            _carry_out_sweep(driver, cells, only_start=only_start)
         else:
             driver.advance(cells[0], only_start=only_start)
     return Progress([cell.receipt or _so_far(cell) for cell in cells], driver.problems)
+
+
+def _carry_out_sweep(driver: Driver, cells: list[Cell], *, only_start: bool) -> None:
+    from facejob.runner.drive.sweeps.cells import advance_all
+    from facejob.runner.drive.sweeps.dealer import Dealer, shares_hosts
+
+    if shares_hosts(driver.order.spec):
+        Dealer(driver, cells).work(only_start=only_start)
+    else:
+        advance_all(driver, cells, only_start=only_start)
 
 
 @contextmanager

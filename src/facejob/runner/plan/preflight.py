@@ -7,6 +7,7 @@ from typing import Any
 
 from facejob.base.errors import FacejobError
 from facejob.base.threads import in_background
+from facejob.base.units import MIB
 from facejob.images.bundle import Bundle, bundle_code
 from facejob.providers.registry import traits_of
 from facejob.records.spec import Spec
@@ -27,7 +28,9 @@ def preflight(client: Client, plan: Plan) -> Bundle:
     if plan.left_to_set_up:
         raise FacejobError("\n".join(plan.left_to_set_up))
     spec = plan.spec
-    probing = in_background(lambda: _probe_stores(client, spec))
+    # The agent probes in full before the job starts. Where hosts are free, that is soon enough.
+    briefly = not (plan.rented or spec.inputs or plan.request.resume) and plan.selection.size < MIB
+    probing = in_background(lambda: _probe_stores(client, spec, briefly=briefly))
     git = in_background(lambda: _git_state(plan.job.root))
     if not plan.rented:
         client.provider(spec.provider).check()
@@ -57,10 +60,10 @@ def preflight(client: Client, plan: Plan) -> Bundle:
     return code
 
 
-def _probe_stores(client: Client, spec: Spec) -> None:
+def _probe_stores(client: Client, spec: Spec, *, briefly: bool) -> None:
     for url in filter(None, (spec.store, spec.fallback_store)):
         try:
-            client.checked_store(url, spec.run_id, _PREFLIGHT_SECONDS)
+            client.checked_store(url, spec.run_id, _PREFLIGHT_SECONDS, briefly=briefly)
         except ServiceError as error:
             raise FacejobError(f"the store failed its check: {error}") from None
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from facejob.base.errors import FacejobError
 from facejob.base.text import some
+from facejob.base.threads import in_background
 from facejob.metrics.files import METRICS_FILE
 from facejob.metrics.gates import Gate
 from facejob.records.hosts import Attempt, Lease, Publications
@@ -46,6 +47,11 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
         notes.append(f"Left to do: {state.to_do}. Run `facejob runs wait {run.id}` or `facejob gc`.")
     files, published, point, labels = [], None, None, first_labels(spec)
     if with_artifacts:
+        # A store that has failed the run is not waited for again.
+        has_failed = (
+            state.trouble or state.status == "held" or (state.records and state.records.store.url != spec.store)
+        )
+        edited = None if has_failed else in_background(lambda: labels_of(run))
         try:
             run.answer_seconds = run.answer_seconds if result else 2
             manifests = artifacts.manifests_of(run, state)
@@ -59,13 +65,7 @@ def make_receipt(run: Run, state: RunState, *, with_artifacts: bool = True) -> R
         except ServiceError as error:
             notes.append(f"The stored files can't be listed now: {error}")
         with suppress(ServiceError):
-            # A store that has failed the run is not waited for again.
-            if (
-                not state.trouble
-                and state.status != "held"
-                and (not state.records or state.records.store.url == spec.store)
-            ):
-                labels = labels_of(run)
+            labels = edited.result() if edited else labels
     metrics = result.metrics if result else {}
     # A sample run can't pass its job's gate, so that counts against it only if it is to be published.
     judged = not state.is_live and (spec.publish or spec.gates or not spec.sample)

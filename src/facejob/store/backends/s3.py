@@ -95,6 +95,10 @@ class S3Store(Store):
             raise ServiceError(f"{self.url} gives back other bytes than it was sent")
         self.delete([key, f"{key}-parts"])
 
+    def probe_briefly(self, prefix: str) -> None:
+        self.put(key := f"{prefix}probe-{secrets.token_hex(4)}", secrets.token_bytes(64))
+        self.delete([key])
+
     def _probe_parts(self, key: str, data: bytes) -> None:
         def tamper(**upload: Any) -> None:
             if not self._rejects(lambda **wrong: self.request("upload_part", key, **upload, **wrong)):
