@@ -87,3 +87,11 @@ def test_accuracy_on_the_real_actors(run, real_data):
     runs = [run("facescrub", inputs={"data": real_data / "csc411_actors32"}, seed=seed) for seed in range(3)]
     assert np.mean([metrics["pair_val_accuracy"] for metrics in runs]) >= 0.9
     assert np.mean([metrics["six_way_val_accuracy"] for metrics in runs]) >= 0.75
+
+
+@pytest.mark.parametrize(
+    "saved", ['Jo Doe,1,7,http://a/b.jpg,"4,3,20,19",{}', "Jo Doe;1;7;http://a/b.jpg;4,3,20,19;{};"]
+)
+def test_a_list_saved_as_csv(saved):
+    clean = "Jo Doe\t1\t7\thttp://a/b.jpg\t4,3,20,19\t{}"
+    assert parse_row(saved.format("a" * 64), "male", "here") == parse_row(clean.format("a" * 64), "male", "here")

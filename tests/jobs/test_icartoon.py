@@ -266,6 +266,9 @@ def test_boxes_are_never_dropped_silently(boxed, text, said):
 def test_a_movie_list_from_a_spreadsheet(tmp_path):
     (tmp_path / "movies").write_text('ID,title\n7,"Up, Up"\n tt01 ,x\n,\n')
     assert layouts.read_allowed_movies(tmp_path / "movies") == {layouts.movie_key(name) for name in ("007", "tt01")}
+    for text in "Our films\ntitle;id\nUp;7\n", "007\tUp\n":
+        (tmp_path / "movies").write_text(text)
+        assert layouts.read_allowed_movies(tmp_path / "movies") == {"7"}
 
 
 def test_dev_passes_are_a_tenth_of_the_arithmetic():
@@ -320,3 +323,10 @@ def test_transformers_dinov2_is_timms_and_the_cards_lines_load_it(tmp_path, monk
     draw_person(Path(), 0, images=1)
     outputs, _ = open_model(Path("fine_tuned/backbone_best.safetensors"))([Path("0.png")])
     torch.testing.assert_close(card_snippet()["embed"]("0.png"), outputs[0] / outputs.norm(), atol=1e-4, rtol=0)
+
+
+def test_a_point_between_thousands_is_not_a_fraction(tmp_path):
+    (tmp_path / "icartoonface_rectrain").mkdir()
+    (tmp_path / "icartoonface_rectrain_det.txt").write_text("a/1.jpg 11 20 1.101 190\n")
+    with pytest.raises(JobError, match="thousands"):
+        layouts.read_identities(tmp_path)

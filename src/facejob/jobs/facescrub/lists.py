@@ -1,5 +1,6 @@
 """The FaceScrub lists: a face a line, with its photo's URL, box and hash."""
 
+import csv
 import re
 import unicodedata
 from dataclasses import dataclass, field
@@ -44,7 +45,8 @@ def find_lists(folder: Path) -> dict[Path, str]:
     found = {}
     for path in sorted(folder.iterdir()):
         name = path.name.lower()
-        if name.endswith((".txt", ".tsv")) and not name.startswith(".") and path.is_file():
+        is_list = name.endswith((".txt", ".tsv")) or (name.startswith("facescrub") and name.endswith(".csv"))
+        if is_list and not name.startswith(".") and path.is_file():
             if "actress" in name and "actor" in name:
                 raise JobError(f"{path.name} could hold either gender. Give one list of each, named for it.")
             if "actress" in name:
@@ -54,9 +56,19 @@ def find_lists(folder: Path) -> dict[Path, str]:
     return found
 
 
+def _fields(line: str) -> list[str]:
+    """A spreadsheet adds empty columns, quotes the box for its commas, and may save another separator."""
+    try:
+        cells = (
+            line.split("\t") if "\t" in line else max((next(csv.reader([line], delimiter=d)) for d in ";,"), key=len)
+        )
+    except csv.Error as error:
+        raise ValueError(str(error)) from None
+    return [cell.strip().strip('"').strip() for cell in cells]
+
+
 def parse_row(line: str, gender: str, where: str) -> Row:
-    # A spreadsheet adds empty columns, and quotes the box for its commas.
-    fields = [text.strip().strip('"').strip() for text in line.strip().split("\t")]
+    fields = _fields(line.strip())
     if len(fields) < 6:
         raise ValueError(f"has {len(fields)} of 6 fields")
     name, _, _, url, box, sha256 = fields[:6]

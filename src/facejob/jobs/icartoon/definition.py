@@ -58,7 +58,7 @@ JOB = BuiltinJob(
         "data": "iCartoonFace as it unpacks, or <identity>/<image> folders.",
         "test": "iCartoonFace's test set or <identity>/<image> folders, if data doesn't hold it.",
         "tracks": "<movie>/<top_frame>/<track>/<frame_number>.png",
-        "movies": "The movies that identity+tracks/train may use: a TSV whose first column is the id.",
+        "movies": "The movies that identity+tracks/train may use: a table with a column id, or a list of ids.",
         "film": "The film test set: images/ and annotations.json.",
         "buffalo_l": "w600k_r50.onnx",
         "iresnet50": "An iResNet50 state dict.",

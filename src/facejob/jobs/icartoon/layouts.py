@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from facejob.jobs.common.tables import SEPARATOR, listed_lines, read_text, slug
+from facejob.jobs.common.tables import SEPARATOR, listed_lines, read_csv, read_text, slug
 from facejob.jobs.common.vision.listing import IMAGE_SUFFIXES, list_folders, list_identities, list_images
 from facejob.jobs.definition import JobError
 
@@ -60,6 +60,8 @@ def _box(fields: list[str], where: str) -> Box:
         x1, y1, x2, y2 = (round(float(field)) for field in fields)
     except (ValueError, OverflowError):
         raise JobError(f"{where}: {' '.join(fields)[:60]!r} is not a box. Write IMAGE x1 y1 x2 y2.") from None
+    if (x2 <= x1 or y2 <= y1) and any(re.fullmatch(r"\d\.\d{3}", field) for field in fields):
+        raise JobError(f"{where}: the box {' '.join(fields)} is empty. Write it without points between thousands.")
     return x1, y1, x2, y2
 
 
@@ -162,10 +164,13 @@ def read_tracks(root: Path) -> list[Face]:
 
 
 def read_allowed_movies(path: Path) -> set[str]:
-    """The first column. Compare it with `movie_key`."""
-    ids = {movie_key(re.split(r"[\t,;|]", line)[0]) for _, line in listed_lines(path)} - {"id"}
+    """The column `id`, or without a header the first one. Compare it with `movie_key`."""
+    rows = [re.split(r"[\t,;|]", line) for _, line in listed_lines(path)]
+    has_header = any(slug(cell) == "id" for row in rows for cell in row)
+    cells = [row["id"] for row in read_csv(path, ["id"])] if has_header else [row[0] for row in rows]
+    ids = {movie_key(cell) for cell in cells if cell}
     if not ids:
-        raise JobError(f"{path.name} lists no movie. Put their ids in its first column.")
+        raise JobError(f"{path.name} lists no movie. Put their ids in a column named id.")
     return ids
 
 
