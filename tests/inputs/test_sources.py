@@ -2,6 +2,8 @@ import hashlib
 import json
 import zipfile
 
+import pytest
+
 from tests.rigs.clouds import RunPod
 from tests.rigs.hub import Repo
 from tests.rigs.processes import HttpServer
@@ -54,6 +56,7 @@ def test_every_kind_of_input(user, s3, prefix, hub):
     assert [file["path"] for file in receipt["artifacts"]] == ["metrics.json"]
 
 
+@pytest.mark.long
 def test_a_rented_host_gets_inputs_uploaded_once_and_read_only(user, s3, prefix, tmp_path):
     for number in range(40):
         user.write(f"data/{number}", str(number))

@@ -75,6 +75,7 @@ def test_a_network_that_forgets_everything_fails_the_run(run, monkeypatch):
         run("deepid", "smoke", crop="centre", epochs=9, resume=True)
 
 
+@pytest.mark.slow
 def test_a_split_by_video_and_the_cards_snippet(run, card_snippet):
     run("deepid", "smoke", split="video", epochs=1)
     rows = list(csv.DictReader(Path("split.csv").read_text().splitlines()))

@@ -147,7 +147,7 @@ def test_predict_names_the_nearest_person_and_writes_features(tmp_path, people, 
         predict(model, [*photos, people / "p0/broken.jpg"], people, None)
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_an_export_gives_the_same_features_and_keeps_its_record(people, weights):
     export_onnx(weights)
     ours, exported = open_model(weights), open_model(weights.with_suffix(".onnx"))

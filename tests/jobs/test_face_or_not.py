@@ -124,6 +124,7 @@ def write_parquet(folder, repeated=False):
     return folder
 
 
+@pytest.mark.slow
 def test_parquet_with_the_hubs_columns_and_its_leak_check(run, tmp_path, monkeypatch):
     monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
     assert run("face_or_not", inputs={"data": write_parquet(tmp_path / "good")}, **SMALL)["test_images"] == 8

@@ -5,6 +5,7 @@ import pytest
 from facejob.jobs import builtin_job, builtin_names
 from facejob.jobs.definition import TO_EXPORT_ONNX
 from tests.rigs import engine as engines
+from tests.rigs.marks import first_only
 from tests.rigs.processes import ROOT
 
 PRESETS = {name: next(iter(builtin_job(name).presets)) for name in builtin_names()}
@@ -12,7 +13,7 @@ PRESETS = {name: next(iter(builtin_job(name).presets)) for name in builtin_names
 
 # The other jobs run as processes in their own tests.
 @pytest.mark.parametrize(
-    ("name", "shorter"), [("face_or_not", "epochs=1"), ("deepid", "epochs=1"), ("face_eval", "folds=2")]
+    ("name", "shorter"), first_only([("deepid", "epochs=1"), ("face_or_not", "epochs=1"), ("face_eval", "folds=2")])
 )
 @pytest.mark.slow
 def test_the_smoke_preset_is_labelled_and_never_published(user, name, shorter):

@@ -109,5 +109,6 @@ def test_a_restricted_namespace_gets_a_pod_that_it_accepts_or_says_why_not(membe
     member.finish(process, expect=1)
 
 
+@pytest.mark.long
 def test_a_shell_and_a_port(member, cluster):
     cluster.in_its_network(lambda: check_shell_and_forward(member))

@@ -62,8 +62,7 @@ class Builder:
         image = self._layer("agent-packages", image, steps, files)
         if script := recipe.install_script(environment, gpu=gpu, run_with="python3 -B -m installer"):
             image = self._dependencies(image, environment, script, code, variables)
-        # Importing leaves bytecode for just what the agent uses. A user other than root could not write it later.
-        # Bytecode for what the agent imports, or each container would compile it again. With no launch, it exits.
+        # With no launch the agent exits, and leaves bytecode that a user other than root could not write later.
         python = f"{recipe.AGENT_COMMAND[0]} -I"
         warm = f"{python} -c '{_AGENT_IMPORTS}' && {python} -m facejob.agent --stdin s3 </dev/null"
         script = f"ZIP={PREFIX}/agent.zip\n{recipe.agent_source_script()}{warm}\n"

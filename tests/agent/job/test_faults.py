@@ -42,6 +42,7 @@ def test_a_rename_is_complete_even_if_the_job_dies_at_once(user):
     assert files == {"step-1/shard": True, "last.pt": True, "in-place": False}
 
 
+@pytest.mark.long
 def test_two_versions_are_kept_and_get_may_race_the_pruning(user, s3, prefix):
     user.env["FACEJOB_STORE"] = s3.url(prefix)
     user.script("""
@@ -153,7 +154,7 @@ def test_a_child_that_keeps_stdout_open_does_not_keep_the_run(user, on):
     assert user.files() == {"late": b"1\n2\n3\n"} and not user.processes()
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_odd_logs_are_kept_whole(user, s3, prefix):
     odd = b"\xff\xfe not text\n10%\r20%\r\x1b[31mred\x1b[0m\x1b]0;title\x07\n"
     user.script(f"sys.stdout.buffer.write({odd!r}); sys.stdout.buffer.write(b'x' * 100_000_000)")

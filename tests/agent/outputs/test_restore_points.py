@@ -59,7 +59,6 @@ def resumed(user, run="last"):
     return json.loads(next(line for line in shown.splitlines() if line.startswith("{")))
 
 
-@pytest.mark.quick
 def test_half_a_folder_is_kept_but_not_restored(user):
     start(
         user,
@@ -94,7 +93,7 @@ def test_files_come_back_from_one_step_and_deleted_ones_stay_away(user):
     assert resumed(user) == {"model.pt": "2", "optim.pt": "2"}
 
 
-@pytest.mark.parametrize("where", ["step-{step}/", ""], ids=["rotating", "in place"])
+@pytest.mark.parametrize("where", first_only(["", "step-{step}/"]), ids=["in place", "rotating"])
 @pytest.mark.slow
 def test_a_job_that_outruns_the_link_still_gets_points_stored(user, proxy, where):
     proxy.uplink = 4e6

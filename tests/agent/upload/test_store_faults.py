@@ -29,7 +29,13 @@ def start_until_training(user, *flags, ending=""):
 
 
 @pytest.mark.parametrize(
-    ("fault", "seconds"), [("reset", 2), ("503", 2), ("hang", 4), pytest.param("refuse", 60, marks=pytest.mark.long)]
+    ("fault", "seconds"),
+    [
+        ("reset", 2),
+        ("503", 2),
+        pytest.param("hang", 4, marks=pytest.mark.long),
+        pytest.param("refuse", 60, marks=pytest.mark.long),
+    ],
 )
 def test_outputs_are_stored_after_an_outage(user, proxy, fault, seconds):
     process = start_until_training(user)

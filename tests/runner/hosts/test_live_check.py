@@ -8,6 +8,7 @@ from tests.rigs.renting import ours
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 def test_it_asks_first_then_proves_each_step_and_leaves_nothing(user, cloud, s3, prefix):
     assert "--yes" in user.error("doctor", "--live", cloud.name) and not ours(cloud)
     checks = user.json("doctor", "--live", cloud.name, "--yes")

@@ -53,6 +53,7 @@ def test_a_hosts_credentials_reach_only_its_own_run(minio, user, cloud):
 
 
 @only_runpod
+@pytest.mark.long
 def test_a_store_without_sts_needs_keys_named_for_hosts(user, cloud):
     cloud.store.rule = lambda request: "403" if request.path == "/" else None
     assert "FACEJOB_HOST_ACCESS_KEY_ID" in user.error(*RUN) and not ours(cloud)
@@ -86,7 +87,6 @@ def test_a_bad_start_leaves_no_orphan(user, cloud, trouble):
         assert receipt["cost"]["lines"][0]["item"] == "failed boot"
 
 
-@pytest.mark.quick
 def test_no_offer_above_the_quote_is_tried(user, cloud):
     cloud.trouble = ["no-capacity"] * 2
     receipt = user.json(*RUN, expect=6)
@@ -192,6 +192,7 @@ def test_a_host_that_cannot_park_says_its_rate_and_keeps_trying(user, cloud):
 
 
 @only_runpod
+@pytest.mark.long
 def test_extending_stops_at_the_credentials_end(user, cloud):
     user.script("time.sleep(100)")
     user(*RUN, "--detach")
@@ -212,6 +213,7 @@ def test_what_is_wrong_is_found_before_renting(user, cloud):
     assert "Check the API key" in user.error(*RUN) and not ours(cloud)
 
 
+@pytest.mark.long
 def test_gpus_doctor_and_the_cheapest_provider(user, s3, prefix, tmp_path):
     with RunPod(tmp_path) as runpod, Vast(tmp_path) as vast:
         user.env |= {"FACEJOB_VAST_URL": vast.url, "FACEJOB_STORE": s3.url(prefix), **runpod.env}

@@ -145,7 +145,7 @@ def test_a_shell_script_from_windows(user):
     assert user("run", "train.sh", "-p", "lr=1", "--", "--lr", "{lr}").stdout.startswith("--lr 1\n")
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_notebook_takes_parameters_and_is_an_output(user):
     def notebook(*sources):
         cells = [{"cell_type": "code", "source": text, "metadata": {}, "outputs": []} for text in sources]

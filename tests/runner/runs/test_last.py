@@ -33,6 +33,7 @@ def test_it_is_never_a_colleagues_run_while_you_have_one(user, store):
     assert last(user) == theirs
 
 
+@pytest.mark.long
 def test_it_is_never_in_another_store(user):
     other = user.folder / "other"
     first = run(user, "--store", other)
@@ -70,6 +71,7 @@ def test_a_folder_by_another_name(user, store):
     assert not list(user.home.glob("ledger/runs/*"))
 
 
+@pytest.mark.long
 def test_a_bucket_with_other_options(user, s3, prefix):
     user.env["FACEJOB_STORE"] = s3.url(prefix)
     mine = run(user, "--store", s3.url(f"{prefix}/") + "/&timeout=7")

@@ -74,6 +74,7 @@ def test_a_pruning_that_is_cut_off_leaves_a_whole_run_and_can_be_finished(tmp_pa
     assert len(list(shelf.store.list(f"runs/{run_id}/files/"))) == 1
 
 
+@pytest.mark.long
 def test_a_pruned_run_still_resumes(user):
     user.script("""
         for epoch in range(3):
