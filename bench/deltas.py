@@ -41,9 +41,9 @@ def save(step):
 SAFETENSORS = f"""{_ENCODER}
 from safetensors.torch import save_file
 def save(step):
-    os.mkdir(f"checkpoint-{{step}}")
+    os.mkdir(f"step-{{step}}")
     about = {{"losses": json.dumps(train(step))}}
-    save_file(model.state_dict(), f"checkpoint-{{step}}/model.safetensors", about)
+    save_file(model.state_dict(), f"step-{{step}}/model.safetensors", about)
 """
 FORMATS = {
     "raw bytes": RAW,

@@ -21,9 +21,12 @@ PLAIN = ("local", "bare")
 _OWN_SETTINGS = dict(os.environ)
 
 
-@pytest.fixture(
-    params=[LIVE] if LIVE else [pytest.param(n, marks=[pytest.mark.slow] * (n not in PLAIN)) for n in PROVIDERS]
-)
+def _case(name):
+    mark = pytest.mark.long if name == "slurm://" else pytest.mark.slow
+    return name if name in PLAIN else pytest.param(name, marks=mark)
+
+
+@pytest.fixture(params=[LIVE] if LIVE else list(map(_case, PROVIDERS)))
 def flags(request, user, tmp_path, prefix):
     name, rent = request.param, ["--yes", "--accept-loss", "--timeout", "5m", "--hold", "1m", "--max-cost", "0.25"]
     if LIVE:
