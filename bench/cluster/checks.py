@@ -156,4 +156,6 @@ def _wait_for_line(process: subprocess.Popen, text: str, stream=None) -> None:
         said += line
         if text.encode() in line:
             return
-    raise AssertionError(f"it never printed {text!r}:\n{(said + process.stderr.read() + process.stdout.read()).decode()}")
+    raise AssertionError(
+        f"it never printed {text!r}:\n{(said + process.stderr.read() + process.stdout.read()).decode()}"
+    )

@@ -15,6 +15,12 @@ def test_help_lists_every_command_without_loading_the_runner(user):
     assert "typer" in imported(done.stderr) and not imported(done.stderr) & {"facejob.runner", *SLOW_TO_IMPORT}
 
 
+def test_a_deferred_library_is_loaded_when_it_is_used():
+    script = "import sys, facejob.base.startup as startup; startup.defer_import('paramiko'); import docker, paramiko;"
+    script += "assert 'paramiko.transport' not in sys.modules and paramiko.Transport.__name__ == 'Transport'"
+    subprocess.run([sys.executable, "-c", script], check=True)
+
+
 def test_a_plain_run_and_its_agent_load_no_library_that_they_do_not_use():
     both = "import facejob.base.startup as startup; startup.skip_pydantic_plugins();"
     both += "import facejob.agent.lifecycle, facejob.cli.app, facejob.runner.drive.start;"

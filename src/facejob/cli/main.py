@@ -6,13 +6,14 @@ import sys
 from itertools import pairwise
 
 from facejob.base.errors import FacejobError
-from facejob.base.startup import skip_pydantic_plugins
+from facejob.base.startup import defer_import, skip_pydantic_plugins
 
 
 def main() -> None:
     # Start-up makes many objects and little garbage.
     gc.set_threshold(200_000)
     skip_pydantic_plugins()
+    defer_import("paramiko")  # Docker's client imports it, and we have that call `ssh` instead.
     for stream in sys.stdout, sys.stderr:
         stream.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     code = 0

@@ -1,5 +1,7 @@
 """Connecting to S3, and telling its transient errors from its permanent ones."""
 
+import gzip
+import json
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -12,6 +14,7 @@ import botocore.session
 from botocore import exceptions
 from botocore.config import Config
 from botocore.credentials import ReadOnlyCredentials
+from botocore.loaders import JSONFileLoader
 from botocore.parsers import ResponseParserError
 from urllib3.exceptions import HTTPError
 
@@ -85,6 +88,7 @@ def connect(address: S3Address, credentials: Credentials | None, service: str = 
         # Parsing the service's model is most of the cost of a client.
         loader = _loaders.setdefault("loader", session.get_component("data_loader"))
         loader.list_available_services = partial(_service_names, loader)
+        loader.file_loader = _PlainJson()
         session.register_component("data_loader", loader)
         if credentials:
             session.register_component("credential_provider", _Renewable(credentials))
@@ -118,6 +122,16 @@ def trusted_certificates(session: Any) -> str | None:
 def _service_names(loader: Any, _: str) -> list[str]:
     """botocore looks into each of some 400 folders, twice."""
     return [name for folder in loader.search_paths if os.path.isdir(folder) for name in os.listdir(folder)]
+
+
+class _PlainJson(JSONFileLoader):
+    """botocore's own makes an OrderedDict of every object, which is slow."""
+
+    def load_file(self, file_path: str) -> Any:
+        for suffix, opener in (".json", open), (".json.gz", gzip.open):
+            with suppress(FileNotFoundError, NotADirectoryError), opener(file_path + suffix, "rb") as file:
+                return json.load(file)
+        return None
 
 
 class _Renewable:
