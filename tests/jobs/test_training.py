@@ -74,14 +74,14 @@ def test_the_optimisers_step_as_pytorchs_classes_do(ours, theirs, options):
 
 def test_fp16_skips_an_overflow_and_keeps_its_scale_across_a_resume():
     weight, compute, clipped = torch.nn.Parameter(torch.ones(1)), Compute(CPU, "fp16"), []
-    optimizer = Sgd([([weight], 0.5)], compute, momentum=0.9)
-    for _ in range(3):  # The scale starts at 65,536, and fp16 ends at 65,504.
-        optimizer.backward((weight.half() * 2).float().sum())
+    optimizer = Sgd([([weight], 2**-10)], compute, momentum=0.9)
+    for _ in range(3):  # The scale starts at 128, and fp16 ends at 65,504.
+        optimizer.backward((weight.half() * 1024).float().sum())
         optimizer.step(lambda weights: clipped.append(weights[0].grad.item()))
-    assert clipped == [np.inf, np.inf, 2] and weight.item() == 0
-    resumed = Sgd([([weight], 0.5)], compute, momentum=0.9)
+    assert clipped == [np.inf, np.inf, 1024] and weight.item() == 0
+    resumed = Sgd([([weight], 2**-10)], compute, momentum=0.9)
     resumed.load_state_dict(optimizer.state_dict())
-    resumed.backward((weight.half() * 2).float().sum())
+    resumed.backward((weight.half() * 1024).float().sum())
     resumed.step()
     assert weight.item() == pytest.approx(-1.9)
 

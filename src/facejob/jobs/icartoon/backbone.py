@@ -62,8 +62,8 @@ class Backbone:
         self.seen, self.step = Seen(), 0
         self.network: DinoV2 | IResNet
         if is_dinov2(setup.model):
-            with compute.device:  # Its weights are about to be replaced, and a CPU draws them slowly.
-                self.network = DinoV2(SIZES[setup.model], setup.image_size)
+            # Drawn on the CPU whatever the device, so that the seed then gives the same ArcFace head.
+            self.network = DinoV2(SIZES[setup.model], setup.image_size)
         elif setup.model == "tiny":
             self.network = IResNet((1, 1), width=8, embedding_size=32, image_size=setup.image_size)
         else:

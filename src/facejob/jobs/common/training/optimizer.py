@@ -42,7 +42,10 @@ class Optimizer(ABC):
         self._rates: list[Any] = [torch.tensor(p, device=compute.device) if compute.is_gpu else p for _, p in groups]
         self.weights: list[Tensor] = [weight for weights, _ in self._groups for weight in weights]
         self._state = {weight: self._first_state(weight) for weight in self.weights}
-        self._scaler = torch.amp.GradScaler(compute.device.type, enabled=compute.dtype == torch.float16)
+        # From PyTorch's 65,536, the scale would skip a run's first steps on its way down. So it climbs instead.
+        self._scaler = torch.amp.GradScaler(
+            compute.device.type, init_scale=128, growth_interval=200, enabled=compute.dtype == torch.float16
+        )
 
     @abstractmethod
     def _first_state(self, weight: Tensor) -> dict[str, Tensor]: ...
