@@ -12,14 +12,14 @@ import torch
 
 from bench.gpu.checks import CHECKS
 from bench.gpu.data import Generated
-from bench.gpu.rows import ROWS
+from bench.gpu.rows import ROWS, ROWS_BY_NAME
 from bench.gpu.runs import Runs
 from bench.measure import HEADER
 from facejob.jobs.common.cpus import usable_cpus
 
 
 def main() -> int:
-    parts = {part.__name__: part for part in (*CHECKS, *ROWS)}
+    parts = {part.__name__: part for part in (*CHECKS, *ROWS, *ROWS_BY_NAME)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", help=f"checks, rows, or some of: {', '.join(parts)}")
     parser.add_argument("--cpu", action="store_true", help="rehearse without a GPU, on very little data")
@@ -32,6 +32,7 @@ def main() -> int:
         [part for part in group if not args.parts or {name, part.__name__} & set(args.parts)]
         for name, group in (("checks", CHECKS), ("rows", ROWS))
     )
+    rows += [row for row in ROWS_BY_NAME if row.__name__ in args.parts]
 
     started, failed = time.monotonic(), []
 

@@ -39,4 +39,6 @@ def deepid_row(data: Generated) -> list[str]:
     return _compare("deepid, the whole recipe", plain, ours, "val_error", "deepid_top1", "pca_top1")
 
 
-ROWS = [face_or_not_row, icartoon_row, deepid_row]
+ROWS = [face_or_not_row, icartoon_row]
+ROWS_BY_NAME = [deepid_row]
+"""Left out unless named, which keeps the whole check under eight minutes."""
