@@ -73,7 +73,8 @@ def test_with_no_registry_and_no_docker_the_host_sets_itself_up(builder, engine,
     with Vast(tmp_path, engine) as cloud:
         builder.env |= cloud.env | {"FACEJOB_STORE": minio.url(prefix), "DOCKER_HOST": f"unix://{tmp_path}/none"}
         process = builder.start("run", "train.py", "--gpu", "a100", "--yes")
-        until(lambda: cloud.machines)
+        until(lambda: cloud.machines or process.poll() is not None, seconds=200)
+        assert cloud.machines, process.communicate()
         process.kill()
         until(lambda: not cloud.existing(), 200)
         assert cloud.machines[0].image == engines.BASE_IMAGE and builder.files() == {"model.pt": b"1.16.0"}
