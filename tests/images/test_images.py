@@ -73,7 +73,7 @@ def test_with_no_registry_and_no_docker_the_host_sets_itself_up(builder, engine,
     with Vast(tmp_path, engine) as cloud:
         builder.env |= cloud.env | {"FACEJOB_STORE": minio.url(prefix), "DOCKER_HOST": f"unix://{tmp_path}/none"}
         process = builder.start("run", "train.py", "--gpu", "a100", "--yes")
-        until(lambda: cloud.machines or process.poll() is not None, seconds=200)
+        until(lambda: cloud.machines or process.poll() is not None)
         assert cloud.machines, process.communicate()
         process.kill()
         until(lambda: not cloud.existing(), 200)

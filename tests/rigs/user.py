@@ -51,7 +51,8 @@ class User:
         for path in self.project, self.signals:
             path.mkdir(parents=True)
         self.env = {name: value for name, value in os.environ.items() if not name.startswith(_NOT_INHERITED)}
-        self.env.pop("PYTHONDONTWRITEBYTECODE", None)
+        for name in "PYTHONDONTWRITEBYTECODE", "UV_CONSTRAINT":  # make sets that one, for our own packages.
+            self.env.pop(name, None)
         self.env |= s3.ENV | {
             "FACEJOB_HOME": str(self.home),
             "FACEJOB_CPU_WHEELS": "0",  # PyTorch's own index is no server of ours.
