@@ -120,6 +120,18 @@ def _finding(expected: list[str], answer: Callable[[], str], before: Callable[[]
     return timed
 
 
+def _make_a_hundredth_run(user: User) -> None:
+    """Its command leaves the summary that a store of real runs would have."""
+    index = user.home / "ledger/index"
+    earlier = [index / f"{9 * 10**12 + number}-{new_run_id()}" for number in range(99)]
+    for path in earlier:
+        path.touch()
+    run_id = user.json("run", "train.py")["run_id"]
+    for path in earlier:
+        path.unlink()
+    user("runs", "rm", run_id, "--yes")
+
+
 def rows(user: User, database: Path, runs: list[MadeUp], rounds: int = 3) -> Iterator[str]:
     matches = [run for run in runs if run.team == "team-a" and run.metrics["accuracy"] > 0.9]
     best = [run.name for run in sorted(matches, key=lambda run: -run.metrics["accuracy"])[:SHOWN]]
@@ -130,6 +142,8 @@ def rows(user: User, database: Path, runs: list[MadeUp], rounds: int = 3) -> Ite
     cold = _finding(best, ours, lambda: shutil.rmtree(user.home / "cache", ignore_errors=True))
     theirs = _finding(best, lambda: _mlflow(database, peer("mlflow", "python"), "-c", _SEARCH_SCRIPT))
     work, cached = f"The best {SHOWN} of {COUNT:,} runs", _finding(best, ours)
+    yield side_by_side(f"{work}, first time, with no summary in the store", "MLflow's `search_runs`", theirs, cold, 1)
+    _make_a_hundredth_run(user)
     yield side_by_side(f"{work}, first time", "MLflow's `search_runs`", theirs, cold, rounds)
     yield side_by_side(f"{work}, cached", "MLflow's `search_runs`", theirs, cached, rounds)
 

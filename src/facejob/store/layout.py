@@ -22,6 +22,7 @@ M = TypeVar("M", bound=Manifest)
 
 CODE = "code.tar"
 SKETCHES = "sketches.json"
+SUMMARIES = "summaries.json"
 AGENT = "agent.zip"
 AGENT_LIBRARIES = "agent/"
 NAMES: dict[type[Record], str] = {

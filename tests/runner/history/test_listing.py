@@ -115,6 +115,28 @@ def test_the_cache_follows_other_machines_and_reads_each_run_once(tmp_path, monk
     assert best() == [ids[5], ids[4]]
 
 
+def test_a_first_list_starts_from_the_stores_summary_and_sees_what_came_after(tmp_path, monkeypatch):
+    monkeypatch.setattr(catalog, "_SMALL", 3)
+    shelf, asked, read = Shelf(tmp_path), [], catalog.read_summaries
+    ids = [shelf.add(name=f"run{n}", metrics={"accuracy": n}) for n in range(5)]
+    catalog.share_summaries(shelf.client("runner"))
+    late = shelf.add(name="late")
+    shelf.edit("run1", name="renamed")
+    shelf.store.delete([index_key(shelf.run("run0").spec)])
+    monkeypatch.setattr(catalog, "read_summaries", lambda c, ids, others: asked.extend(ids) or read(c, ids, others))
+
+    def names(home):
+        return [row.name for row in catalog.summaries(shelf.client(home))]
+
+    assert names("new") == ["late", "run4", "run3", "run2", "renamed"] and asked == [late]
+    shared = shelf.store.get("summaries.json")
+    for number, damaged in enumerate([b"", b"[]", shared.replace(b'"run3"', b"[3]")]):
+        shelf.store.put("summaries.json", damaged)
+        assert names(f"other{number}") == names("new")
+    catalog.Catalog(shelf.client("new")).forget([ids[4]])
+    assert b"run3" in shelf.store.get("summaries.json") and b"run4" not in shelf.store.get("summaries.json")
+
+
 def test_a_damaged_run_hides_no_other(tmp_path):
     shelf = Shelf(tmp_path)
     damaged, whole = shelf.add(), shelf.add()

@@ -14,7 +14,7 @@ from facejob.records.ids import next_run_id
 from facejob.records.order import Order, OrderedRun
 from facejob.records.receipt import Failure, Receipt
 from facejob.records.spec import Spec
-from facejob.runner.client import Client
+from facejob.runner.client import Client, within
 from facejob.runner.drive import spot
 from facejob.runner.drive.follow import follow
 from facejob.runner.drive.launcher import Launcher
@@ -35,6 +35,9 @@ from facejob.runner.runs.status import look_at
 
 _TURN_SECONDS = 0.2
 _TRYING_AGAIN = (Move.RETRY, Move.LEAVE_SPOT_HOST)
+
+_RUNS_PER_SUMMARY, _SUMMARY_SECONDS = 100, 10
+"""After so many runs, the store's summary of its runs is brought up to date."""
 
 
 def take_over(run: Run, *, logs: bool = True) -> Receipt:
@@ -268,6 +271,11 @@ class Driver:
         """An order with nothing left to do is dropped, along with any signed URL in it."""
         if not any(cell.is_live or (cell.state and cell.state.status == "held") for cell in cells):
             self.client.ledger.remove_order(self.order.order_id)
+        if len(self.client.ledger.newest_first()) % _RUNS_PER_SUMMARY < sum(bool(cell.receipt) for cell in cells):
+            from facejob.runner.history.catalog import share_summaries
+
+            with suppress(FacejobError):
+                within(_SUMMARY_SECONDS, "", lambda: share_summaries(self.client))
 
 
 def retry_of(run: Run, state: RunState, *, is_free: bool = False) -> Spec:

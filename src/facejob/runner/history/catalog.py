@@ -2,18 +2,19 @@
 
 A settled run is read once. Each look then lists the head of the index and the edits, and reads only what is new or
 still changing. The head can't show a removal or a run that was copied in, so the whole index is listed when it is
-small, and otherwise once an hour.
+small, and otherwise once an hour. A large store also has a copy, from which a machine with no cache starts.
 """
 
 import hashlib
 import json
 import os
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import fields
 from itertools import islice
 from operator import attrgetter
+from typing import Any
 
 from facejob.base.errors import FacejobError
 from facejob.base.threads import in_background
@@ -23,7 +24,7 @@ from facejob.runner.history.reading import apply_edits, read_summaries
 from facejob.runner.history.summary import Summary
 from facejob.store.backends.folder import FolderStore
 from facejob.store.labels import newest_edits
-from facejob.store.layout import NAMES, newest_first, run_prefix
+from facejob.store.layout import NAMES, SUMMARIES, newest_first, run_prefix
 from facejob.store.retry import ServiceError
 
 FOLDER = "runs"
@@ -55,14 +56,14 @@ class Catalog:
         self.is_whole = False
         """This command has listed the whole index, so no removed run is left."""
         with suppress(ServiceError, ValueError, TypeError, KeyError):
-            cached = json.loads(self._files.get(self._key))
-            if cached["columns"] == _COLUMNS:
-                self._rows, self._stored, self._edits, self._listed_at = (
-                    {row[0]: Summary(*row) for row in cached["rows"]},
-                    set(cached["stored"]),
-                    cached["edits"],
-                    cached["listed_at"],
-                )
+            self._load(self._files.get(self._key), lambda rows: [Summary(*row) for row in rows])
+
+    def _load(self, data: bytes, as_summaries: Callable[[list[list[Any]]], list[Summary]]) -> None:
+        cached = json.loads(data)
+        if cached["columns"] == _COLUMNS:
+            rows = {row.run_id: row for row in as_summaries(cached["rows"])}
+            stored, edits, listed_at = set(cached["stored"]), dict(cached["edits"]), float(cached["listed_at"])
+            self._rows, self._stored, self._edits, self._listed_at = rows, stored, edits, listed_at
 
     def newest_first(self) -> list[Summary]:
         """Unless a store was given, with this machine's runs in other stores."""
@@ -84,6 +85,9 @@ class Catalog:
         client, is_due = self._client, not 0 <= time.time() - self._listed_at < _WHOLE_EVERY
         store = within(_ANSWER_SECONDS, client.store_url, client.store)
         listing_edits = in_background(lambda: newest_edits(store))
+        if not self._rows:
+            with suppress(ServiceError, ValueError, TypeError, KeyError):
+                self._load(store.get(SUMMARIES), _validated)
         self.is_whole = whole or is_due or len(self._stored) < _SMALL
         stored = self._list_index()
         elsewhere = {name[-10:] for name in client.ledger.newest_first()} - stored
@@ -127,15 +131,41 @@ class Catalog:
             self._rows = {run_id: row for run_id, row in self._rows.items() if run_id not in gone}
             self._stored -= gone
             self._save()
+            self.share()  # Or their names and parameters would stay in the store.
 
-    def _save(self) -> None:
+    def share(self) -> None:
+        """Only a command that changes the store calls it. It is a shortcut, so a failure is no error."""
+        settled = [row for row in self.stored() if row.settled]
+        with suppress(ServiceError):
+            if len(settled) < _SMALL:
+                self._client.store().delete([SUMMARIES])
+            else:
+                self._client.store().put(SUMMARIES, self._encoded(settled, {row.run_id for row in settled}, 0))
+
+    def _encoded(self, rows: Iterable[Summary], stored: set[str], listed_at: float) -> bytes:
         cached = {
             "columns": _COLUMNS,
-            "rows": list(map(attrgetter(*_COLUMNS), self._rows.values())),
-            "stored": list(self._stored),
+            "rows": list(map(attrgetter(*_COLUMNS), rows)),
+            "stored": list(stored),
             "edits": self._edits,
-            "listed_at": self._listed_at,
+            "listed_at": listed_at,
         }
+        return json.dumps(cached, separators=(",", ":")).encode()
+
+    def _save(self) -> None:
         with suppress(FacejobError, OSError):  # A home that can't be written only makes the next look slower.
             (self._client.cache / FOLDER).mkdir(0o700, parents=True, exist_ok=True)
-            self._files.put(self._key, json.dumps(cached, separators=(",", ":")).encode())
+            self._files.put(self._key, self._encoded(self._rows.values(), self._stored, self._listed_at))
+
+
+def share_summaries(client: Client) -> None:
+    with suppress(FacejobError):
+        (catalog := Catalog(client)).refresh()
+        catalog.share()
+
+
+def _validated(rows: list[list[Any]]) -> list[Summary]:
+    """Unlike our own cache, the store's copy may hold anything."""
+    from pydantic import TypeAdapter
+
+    return TypeAdapter(list[Summary]).validate_python([dict(zip(_COLUMNS, row, strict=True)) for row in rows])
