@@ -19,6 +19,11 @@ class GpuUse(Model):
     memory_mb: float
 
 
+def quiet_beat_seconds(pace: float) -> float:
+    """How often a run with no news beats, in a store of that pace."""
+    return min(15 * pace, 75)
+
+
 class Heartbeat(Record):
     status: Annotated[Phase, or_else(Phase, "running")] = "starting"
     accepted: bool = False

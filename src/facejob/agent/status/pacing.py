@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from facejob.records.progress import Heartbeat
+from facejob.records.progress import Heartbeat, quiet_beat_seconds
 
 # In units of the store's pace.
-_LISTENS_EVERY, _BEATS_EVERY, _QUIET_BEATS_EVERY = 6, 5, 15
-_LONGEST_DEAF_SECONDS, _LONGEST_QUIET_SECONDS = 6, 75
+_LISTENS_EVERY, _BEATS_EVERY = 6, 5
+_LONGEST_DEAF_SECONDS = 6
 _ALWAYS_CHANGING = {"at", "gpus", "gpu_idle_seconds"}
 
 
@@ -28,7 +28,7 @@ class Pacing:
     def beats(self, now: float, heartbeat: Heartbeat) -> bool:
         news = _news(heartbeat)
         if news == self._told:
-            every = min(_QUIET_BEATS_EVERY * self._pace, _LONGEST_QUIET_SECONDS)
+            every = quiet_beat_seconds(self._pace)
         else:
             every = _BEATS_EVERY * self._pace if news["status"] == self._told["status"] else 0
         if is_due := self._is_due(now - self._beat_at, every):

@@ -3,7 +3,7 @@
 import time
 
 from facejob.records.hosts import Attempt, Lease
-from facejob.records.progress import Heartbeat
+from facejob.records.progress import Heartbeat, quiet_beat_seconds
 from facejob.records.receipt import CostLine
 from facejob.records.spec import Spec
 from facejob.runner.runs.snapshot import Snapshot
@@ -58,8 +58,9 @@ def last_heard(attempt: Attempt, seen: Snapshot) -> float:
 def _bill_stopped_at(attempt: Attempt, seen: Snapshot) -> float:
     """It lies between the last look that found the host billing and this one, which may be days later."""
     heartbeat, result, heard = seen.heartbeat, seen.result, last_heard(attempt, seen)
-    looked = max(attempt.created_at, attempt.woken_at or 0, attempt.seen_billing_at or 0)
-    earliest = min(max(heard, looked), seen.at)
+    looked = max(attempt.created_at, attempt.woken_at or 0, attempt.seen_billing_at or 0, seen.sightings.billing_at)
+    latest = seen.sightings.stopped_at if seen.sightings.stopped_at > looked else seen.at
+    earliest = min(max(heard, looked), latest)
     # An agent that is leaving goes on beating until its host stops.
     is_leaving = result or (heartbeat and (heartbeat.status == "held" or heartbeat.refused))
     if not seen.traits.rents or (is_leaving and heard > looked - 2):
@@ -69,9 +70,12 @@ def _bill_stopped_at(attempt: Attempt, seen: Snapshot) -> float:
         deadline = attempt.deadline if heartbeat else min(attempt.deadline, allowance.started_at + allowance.boot_limit)
         if earliest <= deadline <= seen.at:
             return deadline
-    if seen.at - earliest < _CLOSE_WATCH_SECONDS and (attempt.seen_billing_at or not seen.job_started):
-        return (earliest + seen.at) / 2
-    return seen.at if looked > heard + _CLOSE_WATCH_SECONDS else earliest
+    next_beat = heard + quiet_beat_seconds(seen.store_pace)
+    if seen.job_started and not seen.store_trouble and looked < next_beat:
+        latest = min(latest, max(earliest, next_beat))  # Or it would have beaten again.
+    if latest - earliest < _CLOSE_WATCH_SECONDS and (attempt.seen_billing_at or not seen.job_started):
+        return (earliest + latest) / 2
+    return latest if looked > heard + _CLOSE_WATCH_SECONDS else earliest
 
 
 def phases_of(spec: Spec, state: RunState) -> dict[str, float]:

@@ -1,9 +1,10 @@
 """One run, as a client sees it: its stores, its host, and what they say together."""
 
+import time
 from collections.abc import Callable
 from concurrent.futures import as_completed
 from contextlib import suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from facejob.base.errors import CorruptError, FacejobError
 from facejob.base.threads import in_background
@@ -22,6 +23,20 @@ from facejob.store.retry import ServiceError
 T = TypeVar("T")
 
 
+class Sightings(NamedTuple):
+    """When this command asked the provider about a host."""
+
+    asked_at: float = 0
+    billing_at: float = 0
+    stopped_at: float = 0
+    """The first time after `billing_at` that it no longer billed."""
+
+    def after(self, host: Host | None, now: float) -> "Sightings":
+        if host and host.bills:
+            return Sightings(now, host.listed_at or now)
+        return Sightings(now, self.billing_at, self.stopped_at or now)
+
+
 class Run:
     def __init__(self, client: Client, entry: LedgerEntry, lease: Lease, *, ours: bool) -> None:
         """`ours` says that the entry comes from this machine's ledger, and not from a store."""
@@ -30,6 +45,7 @@ class Run:
         self.id = entry.spec.run_id
         self.answer_seconds = 10.0
         """Seconds that a question waits for a store."""
+        self.sightings = Sightings()
 
     @classmethod
     def from_ledger(cls, client: Client, entry: LedgerEntry) -> "Run":
@@ -124,7 +140,9 @@ class Run:
         provider = self.provider
         assert provider
         attempt = self.lease.attempt
-        return provider.find(self.lease.lease_id, attempt.host_id if attempt else None)
+        host = provider.find(self.lease.lease_id, attempt.host_id if attempt else None)
+        self.sightings = self.sightings.after(host, time.time())
+        return host
 
     def reload(self) -> None:
         """Another command may have moved the run on."""

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from facejob.base.errors import CorruptError, FacejobError
 from facejob.providers.protocol import Host
@@ -13,7 +13,7 @@ from facejob.records.hosts import Lease
 from facejob.records.progress import Heartbeat, Result
 from facejob.records.spec import RunControl
 from facejob.runner.client import within
-from facejob.runner.runs.run import Run
+from facejob.runner.runs.run import Run, Sightings
 from facejob.runner.runs.sharing import CLOSING_SECONDS, lease_now, refresh_copy, sibling, waiting
 from facejob.store.layout import Records
 from facejob.store.retry import ServiceError
@@ -42,6 +42,7 @@ class Snapshot:
     host_is_gone: bool = False
     """The provider has said so. No `host` alone may mean that it could not be asked."""
     host_ended_at: float | None = None
+    sightings: Sightings = field(default_factory=Sightings)
     provider_trouble: str | None = None
 
     heartbeat: Heartbeat | None = None
@@ -52,6 +53,7 @@ class Snapshot:
     damage: str | None = None
     """Why the result can't be relied on."""
     store_trouble: str | None = None
+    store_pace: float = 1
 
     run_id: str = ""
     last_heard: Heartbeat | None = None
@@ -207,7 +209,7 @@ def _read(run: Run, *, busy: bool) -> Snapshot:
         if not seen.host_is_gone and run.provider:
             host = run.find_host()
             seen = replace(seen, host=host, host_is_gone=host is None, silence_limit=_SILENT_POLLS * run.provider.pace)
-            seen = replace(seen, at=time.time())
+            seen = replace(seen, at=time.time(), sightings=run.sightings)
     except FacejobError as error:
         seen = replace(seen, provider_trouble=str(error))
     found, failure = None, None
@@ -229,6 +231,7 @@ def _read(run: Run, *, busy: bool) -> Snapshot:
         return _with_result(seen, *found)
     try:
         seen = replace(seen, heartbeat=None if failure and not run.host_files else run.heartbeat())
+        seen = replace(seen, store_pace=run.primary.store.pace) if seen.heartbeat and run.traits.rents else seen
     except ServiceError as error:
         failure = error
     return replace(seen, store_trouble=str(failure) if failure else seen.store_trouble)
