@@ -6,7 +6,9 @@ export UV_CONSTRAINT := $(CURDIR)/constraints.txt
 export AWS_EC2_METADATA_DISABLED := true
 unexport PYTHONDONTWRITEBYTECODE
 
-TESTS := $(if $(LONG),-n 3 --timeout 900,$(if $(SLOW),-n 4 -m "not long",-n 3 -m "not slow"))
+# Even collecting tests/jobs makes each worker import PyTorch.
+QUICK := -n 3 -m "not slow" --ignore tests/jobs
+TESTS := $(if $(LONG),-n 3 --timeout 900,$(if $(SLOW),-n 4 -m "not long",$(QUICK)))
 
 .PHONY: demo test lint bench hosts campaign libraries projects gpu-wheels gpu-check cluster dev
 

@@ -37,7 +37,8 @@ def pytest_runtest_makereport(item, call):
 def pytest_collection_modifyitems(items):
     for item in items:
         starts_commands = "user" in item.fixturenames and not item.get_closest_marker("quick")
-        if starts_commands or item.get_closest_marker("long") or {"engine", "cluster", "slurm"} & {*item.fixturenames}:
+        has_a_rig = {"engine", "cluster", "slurm"} & {*item.fixturenames}
+        if starts_commands or has_a_rig or item.path.parent.name == "jobs" or item.get_closest_marker("long"):
             item.add_marker(pytest.mark.slow)
 
 

@@ -99,7 +99,7 @@ def test_staged_resnet_trains_only_its_head_and_last_layer(run, images, tmp_path
         run("face_or_not", inputs={"data": images, "weights": Path("model.safetensors").resolve()})
 
 
-@pytest.mark.slow
+@pytest.mark.long
 def test_a_stopped_run_resumes_bit_for_bit(run, images, sigterm_at):
     run("face_or_not", inputs={"data": images}, **SMALL)
     unbroken = Path("model.safetensors").resolve()

@@ -10,7 +10,8 @@ pytestmark = pytest.mark.slow
 RENT = ("--gpu", "a100", "--yes")
 
 
-@pytest.mark.parametrize("kind", [RunPod, pytest.param(Vast, marks=pytest.mark.long)])
+@pytest.mark.parametrize("kind", [RunPod, Vast])
+@pytest.mark.long
 def test_through_the_agents_own_server(user, s3, prefix, tmp_path, kind):
     with kind(tmp_path) as cloud:
         user.env |= cloud.env | {"FACEJOB_STORE": s3.url(prefix)}

@@ -119,6 +119,7 @@ def test_through_ssh_the_login_node_does_what_needs_a_network(member, slurm, min
     assert member.files() == {"model.pt": b"input and cowsay"} and receipt["inputs"][0]["digest"]
 
 
+@pytest.mark.long
 def test_a_shell_and_a_port(member):
     check_shell_and_forward(member)
 

@@ -81,6 +81,7 @@ def test_finding_and_comparing_runs(user, page):
     assert opened.value.title() != "hacked" and page.locator(".gallery img").evaluate("i => i.naturalWidth") == 9
 
 
+@pytest.mark.long
 def test_following_and_cancelling_a_live_run(user, page):
     user.script(SCRIPT)
     run = user.json("run", "train.py", "--detach", "--", "3")["run_id"]

@@ -20,6 +20,7 @@ def starts(user):
     return sorted((user.signals / "starts").read_text().split())
 
 
+@pytest.mark.long
 def test_a_killed_sweep_finishes_only_what_is_missing_and_feeds_a_follow_up(user, s3, prefix):
     user.env["FACEJOB_STORE"] = s3.url(prefix)
     user.script(JOB)

@@ -45,7 +45,7 @@ def test_the_quote_says_that_this_machine_must_stay_on(minio, user, cloud):
 
 
 @only_runpod
-@pytest.mark.slow
+@pytest.mark.long
 def test_they_are_renewed_after_the_command_is_killed_and_outlive_a_restart(minio, user, cloud):
     give_short_credentials(cloud.store, 20)
     user.script("tell('ready'); wait_for('go'); write('model.pt', b'w'); tell('written'); time.sleep(100)")

@@ -11,6 +11,7 @@ from tests.rigs.renting import RUN, only_runpod, only_vast, ours
 pytestmark = pytest.mark.slow
 
 
+@pytest.mark.long
 def test_each_failed_boot_is_explained_and_the_next_host_is_tried(user, cloud, tmp_path):
     cloud.machine_env |= fake_torch(tmp_path) | {"HOME": str(tmp_path)}
     cloud.gpus = [(f"NVIDIA A100 {kind}", 80, 1.2, "HIGH") for kind in "ABC"]
