@@ -80,6 +80,8 @@ class Place(NamedTuple):
 
 def place_of(name: str) -> Place:
     *folders, base = name.split("/")
+    if not folders:
+        return Place(_masked(base))
     own = _PROGRESS.search(base)
     step, number = None, ""
     for depth, folder in enumerate(folders):

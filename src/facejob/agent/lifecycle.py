@@ -306,7 +306,7 @@ class Agent:
             if self._park():
                 return Exit.HELD
             saving, deadline = None, math.inf
-        return self._leave("sealed")
+        return self._leave("sealed", len(watcher.latest))
 
     def _try_stores(self, ending: Ending, watcher: Watcher, saving: Saving | None, deadline: float) -> str:
         """Why no store took the outputs, or nothing if one did."""
@@ -346,7 +346,7 @@ class Agent:
                 return True
         return False
 
-    def _leave(self, why: str) -> int:
+    def _leave(self, why: str, outputs: int = 0) -> int:
         self._heartbeats.stopped.set()
         folder = self._folder
         folder.ballast.unlink(missing_ok=True)
@@ -356,7 +356,7 @@ class Agent:
         drop_links_to(folder, self._spec.earlier_folders)
         self._host.release(self._beat_once)
         if not self._launch.shared:
-            clear(folder, self._launch)
+            clear(folder, self._launch, outputs)
         return Exit.SUCCEEDED if why == "sealed" else Exit.USAGE
 
 

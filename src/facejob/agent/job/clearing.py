@@ -9,12 +9,12 @@ from pathlib import Path
 from facejob.providers.host_folder import HostFolder
 from facejob.records.launch import Launch
 
-MANY_FILES = 2000
+MANY_FILES = 1000
 
 
-def clear(folder: HostFolder, launch: Launch) -> None:
-    """The user waits for the agent's end, so a large project is moved away, and deleted after that."""
-    if launch.trash and launch.spec.code.files > MANY_FILES:
+def clear(folder: HostFolder, launch: Launch, outputs: int) -> None:
+    """The user waits for the agent's end, so a folder of many files is moved away, and deleted after that."""
+    if launch.trash and launch.spec.code.files + outputs > MANY_FILES:
         with suppress(OSError):
             (trash := Path(launch.trash)).mkdir(0o700, exist_ok=True)
             folder.work.rename(trash / folder.root.name)

@@ -10,6 +10,7 @@ from facejob.store.delta.tensors import LARGEST_HEADER, ZIP_START, is_safetensor
 
 ZIP, SAFETENSORS, NPY, PICKLE, SQLITE = "zip", "safetensors", "npy", "pickle", "sqlite"
 SQLITE_START = b"SQLite format 3\0"
+_NPY_START = b"\x93NUMPY"
 _OLD_TORCH = b"\x80\x02\x8a\x0a"  # Pickles, and then raw tensors.
 _MEMO = rb"(?:q.|r....)"
 _AFTER_STORAGE_KEY = rb"%b(?:h.|j....|X....[a-z:0-9]+%b)(?:K.|M..|J....|\x8a.{2,9})t%bQ" % (_MEMO, _MEMO, _MEMO)
@@ -24,25 +25,37 @@ class Reading(NamedTuple):
 def read_format(path: str, size: int, earlier: str | None) -> Reading:
     """`earlier` is the format of the version before, for a file that is too short to show its own."""
     try:
-        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as file:
-            head = file.read(16)
-            if path.endswith(".distcp"):  # Many archives, end to end.
-                return Reading()
-            if head.startswith(ZIP_START):
-                return Reading(ZIP, _zip_is_whole(file))
-            if is_safetensors(head):
-                return Reading(SAFETENSORS, _safetensors_is_whole(file, head, size))
-            # The length of these two proves nothing: an array may be filled through a map.
-            if head.startswith(b"\x93NUMPY"):
-                return Reading(NPY, False if size < _npy_size(file) else None)
-            if re.match(b"\x80[\2-\5]", head) and path.endswith((".pkl", ".pickle")) and head[:4] != _OLD_TORCH:
-                return Reading(PICKLE, None if os.pread(file.fileno(), 1, size - 1) == b"." else False)
-            if head == SQLITE_START:
-                return Reading(SQLITE, size >= _sqlite_size(file))
+        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+        try:
+            reading = _by_its_head(path, descriptor, size)
+        finally:
+            os.close(descriptor)
     except OSError:
         return Reading()
+    if reading:
+        return reading
     is_stump = size < (10 if earlier == SAFETENSORS else 4)
     return Reading(earlier, False) if earlier and earlier != SQLITE and is_stump else Reading()
+
+
+def _by_its_head(path: str, descriptor: int, size: int) -> Reading | None:
+    head = os.pread(descriptor, 16, 0)
+    if path.endswith(".distcp"):  # Many archives, end to end.
+        return Reading()
+    if not head.startswith((ZIP_START, _NPY_START, b"\x80", SQLITE_START)) and not is_safetensors(head):
+        return None
+    with open(descriptor, "rb", closefd=False) as file:
+        file.seek(len(head))
+        if head.startswith(ZIP_START):
+            return Reading(ZIP, _zip_is_whole(file))
+        if is_safetensors(head):
+            return Reading(SAFETENSORS, _safetensors_is_whole(file, head, size))
+        # The length of these two proves nothing: an array may be filled through a map.
+        if head.startswith(_NPY_START):
+            return Reading(NPY, False if size < _npy_size(file) else None)
+        if re.match(b"\x80[\2-\5]", head) and path.endswith((".pkl", ".pickle")) and head[:4] != _OLD_TORCH:
+            return Reading(PICKLE, None if os.pread(descriptor, 1, size - 1) == b"." else False)
+        return Reading(SQLITE, size >= _sqlite_size(file)) if head == SQLITE_START else None
 
 
 def _zip_is_whole(file: BinaryIO) -> bool:

@@ -8,13 +8,14 @@ from collections.abc import Collection, Iterator
 from facejob.agent.file_kinds import is_best_name, is_model_name, is_temporary_name, place_of
 from facejob.agent.outputs.versions import Version
 
-_MOST_FILES = 64
+_MOST_FILES = 128
 
 
 class Lockstep:
     def __init__(self) -> None:
         self._writes: dict[str, int] = {}
         """Of the files of the first save."""
+        self._looked_at = 0
         self._seen: dict[str, int] = {}
         self._rounds: dict[Version, int] = {}
         self._first_save_is_over = self._missed_one = False
@@ -24,8 +25,9 @@ class Lockstep:
         if name in self._writes:
             self._writes[name] += 1
             self._first_save_is_over = True
-        elif not self._first_save_is_over and len(self._writes) < _MOST_FILES and _is_written_over(name):
-            self._writes[name] = 1
+        elif not self._first_save_is_over and self._looked_at < _MOST_FILES and is_model_name(name):
+            self._looked_at += 1
+            self._writes |= {name: 1} if _is_written_over(name) else {}
 
     def see(self, version: Version, writes: int) -> None:
         """It is that write of its name."""
@@ -50,4 +52,4 @@ class Lockstep:
 
 
 def _is_written_over(name: str) -> bool:
-    return is_model_name(name) and place_of(name).series == name and not (is_best_name(name) or is_temporary_name(name))
+    return place_of(name).series == name and not (is_best_name(name) or is_temporary_name(name))

@@ -73,11 +73,11 @@ class Saves:
         write = self._pending.get(version)
         return write.previous.version if write and write.previous else None
 
-    def begin(self, version: Version) -> None:
+    def begin(self, version: Version, *, in_no_save: bool = False) -> None:
         write = self._pending[version] = _Write(version)
         if self._declared and version.name in self._declared and not version.growing:
             version.kind = Kind.MODEL
-        if version.kind == Kind.PLAIN or version.growing:
+        if version.kind == Kind.PLAIN or version.growing or in_no_save:
             return
         write.folder = self._folders[version.place.folder or version.name.rpartition("/")[0]]
         if previous := self._by_name.get(version.name) or self._by_series.get(version.place.series):

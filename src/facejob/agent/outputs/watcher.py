@@ -223,7 +223,9 @@ class Watcher:
         if file and file.version.verdict != Verdict.WRITING and _has_grown(file, path, found, writer):
             return self._take_growing(file, path, found, look, writer)
         if not file or file.version.verdict != Verdict.WRITING:
-            file = self._begin(name, path, found, file, look.now)
+            # After exit 0 nothing is held back for the rest of its save.
+            is_minor = bool(not file and look.is_bulk and look.end and look.end.succeeded) and found.st_size < 64 * KIB
+            file = self._begin(name, path, found, file, look.now, in_no_save=is_minor)
         version, moved = file.version, file.stamp != _stamp(found)
         version.size, version.modified_ns = found.st_size, found.st_mtime_ns
         version.at = found.st_ctime
@@ -269,7 +271,9 @@ class Watcher:
         file.inode, file.stamp, file.changed_ns = found.st_ino, _stamp(found), found.st_ctime_ns
         file.serial = history.serial
 
-    def _begin(self, name: str, path: str, found: os.stat_result, file: _File | None, now: float) -> _File:
+    def _begin(
+        self, name: str, path: str, found: os.stat_result, file: _File | None, now: float, *, in_no_save: bool = False
+    ) -> _File:
         version = Version.of(name, path, found.st_size, found.st_mtime_ns, min(now, found.st_ctime))
         version.is_link = stat.S_ISLNK(found.st_mode)
         if file:
@@ -279,7 +283,7 @@ class Watcher:
             version.in_place = file.inode == found.st_ino
             file.was_whole |= bool(earlier.save) and not earlier.growing and not earlier.inherited
             file.version, file.writer, file.stamp = version, None, 0
-        self._saves.begin(version)
+        self._saves.begin(version, in_no_save=in_no_save)
         return self._files.setdefault(name, _File(version))
 
     def _read(self, version: Version, look: _Look) -> bool | None:

@@ -53,7 +53,7 @@ def manifests_of(run: Run, state: RunState | None = None) -> Manifests:
             raise failure
         return manifests
     records, result = found
-    last = (records, records.named_manifest(result.manifest))
+    last = (records, (state and state.manifest) or records.named_manifest(result.manifest))
     # A fallback store has all of a clean ending, but not what a killed job had overwritten.
     is_clean = result.status == "succeeded" or result.missing_outputs
     if is_clean or len(run.store_urls) == 1 or records.store.url == run.store_urls[0]:

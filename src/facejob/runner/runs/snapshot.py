@@ -10,6 +10,7 @@ from facejob.providers.protocol import Host
 from facejob.providers.traits import Traits
 from facejob.records.allowance import Allowance
 from facejob.records.hosts import Lease
+from facejob.records.manifest import Manifest
 from facejob.records.progress import Heartbeat, Result
 from facejob.records.spec import RunControl
 from facejob.runner.client import within
@@ -50,6 +51,7 @@ class Snapshot:
     records: Records | None = None
     result_is_whole: bool = False
     """The manifest that the result names was read back. That is done only once the host could go."""
+    manifest: Manifest | None = None
     damage: str | None = None
     """Why the result can't be relied on."""
     store_trouble: str | None = None
@@ -253,9 +255,9 @@ def _with_result(seen: Snapshot, records: Records, result: Result) -> Snapshot:
     if not seen.agent_is_done or seen.busy or seen.staged:
         return seen
     try:
-        records.named_manifest(result.manifest)
+        manifest = records.named_manifest(result.manifest)
     except CorruptError as error:
         return replace(seen, damage=str(error))
     except FacejobError as error:
         return replace(seen, store_trouble=str(error))
-    return replace(seen, result_is_whole=True)
+    return replace(seen, result_is_whole=True, manifest=manifest)

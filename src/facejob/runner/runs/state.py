@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from facejob.providers.protocol import Host
 from facejob.records.hosts import Lease, Teardown
+from facejob.records.manifest import Manifest
 from facejob.records.progress import LIVE, Heartbeat, Result, Status
 from facejob.store.layout import Records
 
@@ -20,6 +21,8 @@ class RunState:
     result: Result | None = None
     records: Records | None = None
     """The store that has the result."""
+    manifest: Manifest | None = None
+    """The result's, if it was read just now."""
     trouble: str | None = None
     """What could not be asked."""
     to_do: str | None = None

@@ -26,6 +26,7 @@ def status_of(seen: Snapshot) -> RunState:
         "starting",
         lease=seen.lease.model_copy(deep=True),
         heartbeat=seen.heartbeat,
+        manifest=seen.manifest,
         host=seen.host,
         trouble=seen.provider_trouble or seen.store_trouble,
     )
