@@ -62,6 +62,8 @@ def within(folder, names):
         ("m.pt o.pt 9 m.pt 9", "m.pt o.pt"),
         ("m.pt o.pt 9 m.pt 9 o.pt", "m.pt@2 o.pt@2"),
         ("m.pt 4 o.pt 2 m.pt 4 o.pt 2 m.pt 4", "m.pt@2 o.pt@2"),
+        ("m.pt 2 o.pt 0.2 m.pt 9", "m.pt o.pt"),
+        ("m.pt 2 o.pt m.pt 2 o.pt m.pt 2 o.pt 5", "m.pt@3 o.pt@2"),
         ("m.pt o.pt 9 o.pt 5", "m.pt o.pt"),
         ("m.pt o.pt 9 m.pt !o.pt 100", "m.pt o.pt"),
         ("m.pt o.pt 9 m.pt !o.pt 9 m.pt 5", "m.pt o.pt"),

@@ -16,7 +16,7 @@ from facejob.providers.host_folder import HostFolder
 
 
 def point_after(story, folder):
-    """`NAME` writes a file, `-NAME` deletes one, `?` looks, and `crash` puts a new agent in the old one's place."""
+    """`NAME` writes a file, `-NAME` deletes one, `?` looks, a number waits, and `crash` brings a new agent."""
 
     def new_watcher():
         return Watcher(Tree(host.work, SimpleNamespace(inputs=[], exclude=[], outputs=[])), Outbox(host, print))
@@ -31,6 +31,8 @@ def point_after(story, folder):
         path = host.work / word.lstrip("-")
         if word == "?":
             watcher._look(dict, threading.Event(), None)
+        elif word.isdigit():
+            time.sleep(int(word))
         elif word == "crash":
             watcher, end = new_watcher(), JobEnd(0)
             watcher.recall()
@@ -57,6 +59,8 @@ def point_after(story, folder):
         ("m.pt o.pt m.pt ? o.pt m.pt o.pt ? m.pt o.pt", "m.pt@4 o.pt@4"),
         ("start.pt m.pt m.pt m.pt ?", "m.pt@3 start.pt@1"),
         ("m.pt o.pt m.pt crash", ""),
+        ("m.pt o.pt 1 ? m.pt o.pt m.pt crash", ""),
+        ("m.pt o.pt 1 ? m.pt o.pt crash", "m.pt@2 o.pt@2"),
         ("step-1/m.pt ? step-1/o.pt -step-1/m.pt -step-1/o.pt step-2/m.pt ?", ""),
         (
             "step-1/m.pt ? step-1/o.pt -step-1/m.pt -step-1/o.pt step-2/m.pt ? step-2/o.pt",

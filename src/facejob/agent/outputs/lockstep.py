@@ -34,9 +34,12 @@ class Lockstep:
         if version.name in self._writes:
             self._missed_one |= writes > self._seen.get(version.name, 0) + 1
             self._seen[version.name] = self._rounds[version] = writes
+            overtaken = (count >= writes - 1 > self._seen.get(name, 0) for name, count in dict(self._writes).items())
+            self._missed_one |= any(overtaken)
 
     def partners(self, pending: Collection[Version]) -> Iterator[tuple[Version, str, Version | None]]:
         """Each version, a name that it must be saved with, and that name's version unless we don't have it."""
+        self._missed_one |= any(version.dropped and not version.save for version in self._rounds)
         self._rounds = {
             v: number for v, number in self._rounds.items() if not v.dropped and not (v.save and v.replaced)
         }

@@ -20,6 +20,7 @@ HEALTHY_SECONDS = 60
 """After this long, a file that has not come is not coming."""
 QUIET_SECONDS = 1
 """With no earlier save to go by, files that follow each other this closely are taken for one."""
+_SLOW_FIRST_SAVE_SECONDS, _WORK_SECONDS = 5, 0.1
 _NEIGHBOURS = 32
 _LARGEST_FIRST_SAVE = 64
 
@@ -177,7 +178,10 @@ class Saves:
             if near.at < before.at:
                 is_close = before.began - near.at <= reach
             else:
-                is_close = near.began - before.at <= min(HEALTHY_SECONDS, 4 * (began - near.at))
+                since = began - near.at
+                # A first save is often slow, and the job has done some work since.
+                slack = _SLOW_FIRST_SAVE_SECONDS if before.first and near.first and since > _WORK_SECONDS else 0
+                is_close = near.began - before.at <= min(HEALTHY_SECONDS, max(4 * since, slack))
             if is_close or (near.save is before.save if near.save else other.previous in previous.awaits):
                 companions.append(other)
         if before.place.is_step and previous.folder is not write.folder and not write.folder:
@@ -197,7 +201,10 @@ class Saves:
         return self._declared is not None and version.name in self._declared
 
     def judge(self, alive_at: float, *, ended: bool = False) -> list[Version]:
-        """The versions that are now part of a finished save, oldest first. The job was alive at that time."""
+        """The versions that are now part of a finished save, oldest first.
+
+        The job was alive at `alive_at`, which is 0 for an agent that didn't see it run.
+        """
         for version in {v for v, _, mate in self.lockstep.partners(self._pending) if v.replaced and not mate}:
             self.withdraw(version)
         writes = list(self._pending.values())
@@ -221,7 +228,9 @@ class Saves:
                 reasons[write] = reason
             for other, turn in write.awaits.items():
                 partner = _partner(write, other, turn)
-                if not partner or partner.version.dropped:
+                # With no word of what came between, a file that has overtaken another may be a save ahead of it.
+                is_ahead = partner and write.previous_at < other.version.at and write.version.at > partner.version.at
+                if not partner or partner.version.dropped or (is_ahead and not alive_at):
                     reasons.setdefault(write, f"{other.version.name} has not been saved again")
                 elif partner.version in self._pending:
                     needed_by[partner].append(write)
