@@ -72,6 +72,8 @@ class Outcome:
     metered_usd: float = 0
     priced_usd: float = 0
     violations: dict[str, object] = field(default_factory=dict)
+    timeline: str = ""
+    """Of a run with a violation, since timing decides most and a seed alone doesn't repeat it."""
 
 
 class Trial:
@@ -274,6 +276,7 @@ class Trial:
             if truth.starts and outcome.status != "succeeded" and not found["unsettled"] and not self.only_bills:
                 found |= self._judge_resume(point, truth)
         outcome.violations |= {name: value for name, value in found.items() if value}
+        outcome.timeline = truth.timeline() if outcome.violations else ""
 
     def _judge_points(self, last, truth):
         """The host could have been lost after any commit, so each is judged as if it had been."""

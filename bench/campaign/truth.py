@@ -67,6 +67,13 @@ class Truth:
             case "appended":
                 self.grown[path] = len(self.growing[path])
 
+    def timeline(self):
+        """When each file of a save was begun and last written, in seconds from the first."""
+        spans = [(p, s.appeared.get(p), s.last_write.get(p)) for s in self.saves for p in s.paths if p in s.digests]
+        began = self.saves[0].began if self.saves else self.last_seen
+        words = (f"{path} {'-'.join(f'{at - began:.2f}' for at in times if at)}" for path, *times in spans)
+        return ", ".join([*words, f"last seen {self.last_seen - began:.2f}"])
+
     def is_torn(self, path, size, digest):
         """A path that the journal never names, such as a temporary one, is not judged."""
         if path in self.growing:
