@@ -28,7 +28,7 @@ from facejob.runner.plan.resume import claim_inheritance
 from facejob.runner.runs.artifacts import code_archive
 from facejob.runner.runs.run import Run
 from facejob.store.labels import add_name, erase_labels
-from facejob.store.layout import CODE, NAMES, index_key
+from facejob.store.layout import CODE, NAMES, Records, index_key
 from facejob.store.protocol import Source
 from facejob.store.retry import ServiceError
 
@@ -117,13 +117,16 @@ class Launcher:
     def _write_records(self, run: Run) -> None:
         spec, home = run.spec, run.records(run.spec.store)
 
-        def upload_code() -> None:
+        def upload_code(records: Records) -> None:
             with self.prepare()[0].path.open("rb") as file:
                 size = os.fstat(file.fileno()).st_size
                 source = Source(size, lambda offset, length: pread(file.fileno(), length, offset), file.name)
-                home.store.upload(home.prefix + CODE, source)
+                records.store.upload(records.prefix + CODE, source)
 
-        writes: list[Callable[[], None]] = [upload_code, lambda: claim_inheritance(run.primary.store, spec)]
+        writes: list[Callable[[], None]] = [lambda: upload_code(home)]
+        if run.entry.staging_store and run.lease.sharing:  # A shared host's image may hold another run's code.
+            writes.append(lambda: upload_code(run.primary))
+        writes.append(lambda: claim_inheritance(run.primary.store, spec))
         writes.append(lambda: add_name(home.store, spec, spec.name))
         if sharing := run.lease.sharing:
             brief = sharing.model_copy(update={"report": HostReport()})
