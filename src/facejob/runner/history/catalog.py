@@ -80,7 +80,7 @@ class Catalog:
         """Runs in the index whose records are missing or damaged."""
         return sorted(self._stored - self._rows.keys())
 
-    def refresh(self, *, whole: bool = False) -> None:
+    def refresh(self, *, whole: bool = False, only_stored: bool = False) -> None:
         """Raises if the store doesn't answer: an old list would pass for today's."""
         client, is_due = self._client, not 0 <= time.time() - self._listed_at < _WHOLE_EVERY
         store = within(_ANSWER_SECONDS, client.store_url, client.store)
@@ -99,7 +99,8 @@ class Catalog:
             and run_id not in moved
             and (row.settled or (row.silent and not is_due))
         }
-        others = [] if client.settings.store_was_given else [run_id for run_id in elsewhere if run_id not in kept]
+        only_stored |= client.settings.store_was_given
+        others = [] if only_stored else [run_id for run_id in elsewhere if run_id not in kept]
         fresh = read_summaries(client, sorted(stored - kept.keys()), others)
         changed = any(row.settled or row.silent for row in fresh.values()) or bool(moved) or is_due
         self._rows, self._stored = kept | fresh, stored
@@ -160,7 +161,7 @@ class Catalog:
 
 def share_summaries(client: Client) -> None:
     with suppress(FacejobError):
-        (catalog := Catalog(client)).refresh()
+        (catalog := Catalog(client)).refresh(only_stored=True)
         catalog.share()
 
 

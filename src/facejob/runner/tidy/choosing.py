@@ -42,7 +42,7 @@ class Catalogs:
             if url != client.store_url:
                 settings = replace(client.settings, store=url, fallback_store=None, store_was_given=True)
                 client = Client(settings, client.reporter)
-            (catalog := Catalog(client)).refresh(whole=True)
+            (catalog := Catalog(client)).refresh(whole=True, only_stored=True)
             self._read[url] = catalog
         return self._read[url]
 
