@@ -142,7 +142,9 @@ class Boot:
                         raise NoCapacity(f"the host could not start the job: {heartbeat.detail}")
                     if heartbeat.accepted and attempt.allowance:  # Installing has no limit but the job's.
                         limit = attempt.deadline - attempt.created_at
-                if (heartbeat and heartbeat.accepted and not heartbeat.proving_gpu) or (not host and run.result()[0]):
+                is_under_way = heartbeat and heartbeat.accepted and not heartbeat.proving_gpu
+                # A run can be sealed before its first heartbeat is stored, and a shared host outlives it.
+                if is_under_way or ((not host or run.lease.sharing) and run.result()[0]):
                     if run.traits.rents:
                         run.save(share=False)
                     return True
