@@ -89,6 +89,18 @@ def test_the_bucket_gives_nobody_a_secret_or_a_command(user, cloud, s3, prefix):
     assert store.find(box_key(lease_id, 1)) is None
 
 
+@pytest.mark.long
+def test_a_run_that_is_sealed_before_any_heartbeat_is_not_waited_for(user, engine, proxy):
+    proxy.rule = lambda request: "403" if request.command == "PUT" and "heartbeat" in request.path else None
+    user.env |= engines.ENV
+    user.script("write('model.pt', b'quick')")
+    try:
+        receipt = user.json("run", "train.py", "--on", "docker", "--keep", "5m", expect=1)
+        assert receipt["status"] == "failed" and "AccessDenied" in receipt["reason"]
+    finally:
+        user("hosts", "rm", "--idle")
+
+
 @pytest.mark.parametrize("where", ["docker", "ssh"])
 @pytest.mark.long
 def test_a_kept_container_has_the_caches_and_nothing_else_of_the_last_run(user, engine, tmp_path, where):
