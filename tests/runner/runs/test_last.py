@@ -84,7 +84,7 @@ def test_a_bucket_with_other_options(user, s3, prefix):
     assert [path.stem for path in user.home.glob("ledger/runs/*")] == [mine]
 
 
-@pytest.mark.parametrize("fault", ["403", pytest.param("hang", marks=pytest.mark.long)])
+@pytest.mark.parametrize("fault", ["403", "hang"])
 @pytest.mark.long
 def test_a_store_that_does_not_answer_is_an_error(user, proxy, fault):
     mine, other = run(user), run(user, "--store", user.folder / "other")

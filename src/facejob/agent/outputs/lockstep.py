@@ -27,7 +27,8 @@ class Lockstep:
             self._first_save_is_over = True
         elif not self._first_save_is_over and self._looked_at < _MOST_FILES and is_model_name(name):
             self._looked_at += 1
-            self._writes |= {name: 1} if _is_written_over(name) else {}
+            if _is_written_over(name):
+                self._writes[name] = 1
 
     def see(self, version: Version, writes: int) -> None:
         """It is that write of its name."""

@@ -160,9 +160,8 @@ class Catalog:
 
 
 def share_summaries(client: Client) -> None:
-    with suppress(FacejobError):
-        (catalog := Catalog(client)).refresh(only_stored=True)
-        catalog.share()
+    (catalog := Catalog(client)).refresh(only_stored=True)
+    catalog.share()
 
 
 def _validated(rows: list[list[Any]]) -> list[Summary]:
