@@ -5,10 +5,13 @@ import shutil
 import sqlite3
 import subprocess
 import textwrap
+import time
 import zipfile
 
 import pytest
 
+from facejob.agent.outputs.spool import Spool
+from facejob.agent.outputs.versions import Version
 from tests.rigs.marks import first_only
 from tests.rigs.processes import Missing, until
 
@@ -393,13 +396,27 @@ def test_a_failed_save_on_a_full_disk_displaces_nothing(user, small_disk):
         user,
         """
         raw("model.bin", 1, 4 << 20); wait_until_stored("model.bin"); os.remove("model.bin")
+        while shutil.disk_usage(".").used > 4 << 20: time.sleep(0.05)  # Until the agent's copy has gone too.
         write(os.environ["FACEJOB_SCRATCH"] + "/data", bytes(shutil.disk_usage(".").free - (1 << 20)))
         try: raw("model.bin", 2, 4 << 20)
         except OSError: time.sleep(1.5)
+        else: sys.exit("the save found room")
     """,
     )
     user("run", "train.py")
     assert user.files()["model.bin"].startswith(b"1 ")
+
+
+def test_giving_up_a_hold_does_not_hide_that_the_disk_was_full(user, small_disk):
+    disk, began = user.home / "hosts", time.time()
+    spool, model = Spool(disk / "spool"), disk / "model.bin"
+    model.write_bytes(bytes(4 << 20))
+    version = Version.of(model.name, str(model), 4 << 20, model.stat().st_mtime_ns, began)
+    assert spool.hold(version, needless=lambda: False) and not spool.was_full_since(began)
+    with pytest.raises(OSError, match="No space"):
+        (disk / "next.bin").write_bytes(bytes(32 << 20))
+    spool.release(version)
+    assert spool.free() >= 4 << 20 and spool.was_full_since(began) and not spool.was_full_since(time.time())
 
 
 FAULTY_SCAN = """

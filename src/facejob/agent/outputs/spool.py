@@ -5,6 +5,7 @@ import hashlib
 import os
 import shutil
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
@@ -12,9 +13,10 @@ from typing import BinaryIO
 
 from facejob.agent.outputs.databases import back_up
 from facejob.agent.outputs.versions import Version
-from facejob.base.units import GIB, MIB
+from facejob.base.units import GIB, KIB, MIB
 
 _FICLONE = 0x40049409
+_FULL = 64 * KIB
 _FAR_FROM_FULL = 2 * GIB  # From here, we notice a disk that is filling before the job reaches its end.
 
 
@@ -25,13 +27,21 @@ class Spool:
         self._held: set[Version] = set()
         self._lock = threading.RLock()
         self._margin = min(256 * MIB, shutil.disk_usage(folder).total // 16)
+        self._full_at = 0.0
 
     @property
     def count(self) -> int:
         return len(self._held)
 
     def free(self) -> int:
-        return shutil.disk_usage(self.folder).free
+        free = shutil.disk_usage(self.folder).free
+        if free < _FULL:
+            self._full_at = time.time()
+        return free
+
+    def was_full_since(self, moment: float) -> bool:
+        """A write that failed for want of room is judged later, when there may be room again."""
+        return self.free() < _FULL or self._full_at >= moment
 
     def path_for(self, version: Version) -> str:
         """A later agent can work it out."""
@@ -84,8 +94,7 @@ class Spool:
             if done:
                 os.utime(path, ns=(version.modified_ns, version.modified_ns))
                 return True
-        with suppress(OSError):
-            os.unlink(path)
+        self._remove(path)
         return False
 
     def _fill(self, version: Version, original: BinaryIO, copy: BinaryIO, needless: Callable[[], bool]) -> bool:
@@ -103,7 +112,7 @@ class Spool:
 
     def make_room(self, written_of_next_save: int) -> list[Version]:
         """Give up the holds that take space, if the job could otherwise run out of it. Returns them."""
-        if not self._held or (free := self.free()) >= _FAR_FROM_FULL + self._margin:
+        if (free := self.free()) >= _FAR_FROM_FULL + self._margin or not self._held:
             return []
         if free >= max(self._reserve() - written_of_next_save, self._margin):
             return []
@@ -118,10 +127,14 @@ class Spool:
             if version in self._held and not (version.is_link and not version.replaced):
                 self._held.remove(version)
                 path, version.location = version.location, version.original
-                with suppress(OSError):
-                    if _is_only_ours(path):  # An upload that has it open would keep the space.
-                        os.truncate(path, 0)
-                    os.unlink(path)
+                self._remove(path)
+
+    def _remove(self, path: str) -> None:
+        with suppress(OSError):
+            self.free()  # The room that we make must not hide that the job ran out of it.
+            if _is_only_ours(path):  # An upload that has it open would keep the space.
+                os.truncate(path, 0)
+            os.unlink(path)
 
 
 def _clone(original: BinaryIO, copy: BinaryIO) -> bool:

@@ -47,9 +47,9 @@ def after_writer_went(size: int, how: Circumstances) -> Verdict:
 
 
 def on_a_full_disk(size: int, earlier_size: int | None) -> Verdict | None:
-    if earlier_size is None:
-        return Verdict.SUSPECT
-    return Verdict.TORN if size < earlier_size else None
+    if size == earlier_size:
+        return None
+    return Verdict.TORN if size < (earlier_size or 0) else Verdict.SUSPECT
 
 
 def stays_open(version: Version, writer: Writer, now: float, *, has_whole_version: bool) -> bool:

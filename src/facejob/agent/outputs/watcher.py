@@ -329,7 +329,7 @@ class Watcher:
             self._databases.add(version.name)
 
     def _is_disk_full(self, version: Version, look: _Look) -> bool:
-        return version.kind > Kind.PLAIN and not look.is_bulk and self.outbox.spool.free() < 64 * KIB
+        return version.kind > Kind.PLAIN and not look.is_bulk and self.outbox.spool.was_full_since(version.at)
 
     def _after_writer_went(self, file: _File, end: JobEnd | None, writer: Writer | None, moved: bool) -> Verdict:
         version, previous = file.version, self._saves.previous_of(file.version)
