@@ -14,7 +14,7 @@ from bench.campaign.trial import Trial
 from tests.rigs.engine import engine_with_base
 from tests.rigs.s3 import minio
 
-PROVIDERS = ",".join(["local"] * 17 + ["docker", "runpod", "vast"])
+PROVIDERS = ",".join(["local"] * 13 + ["docker"] + ["runpod", "vast"] * 3)
 COUNTED = ("provider", "store_fault", "kill", "style", "files", "uplink", "status", "resumed", "bill_fault", "clock")
 COUNTED_OF_ORDERS = ("order", "provider", "host_fault", "driver_kill", "detached", "store_errors")
 
@@ -49,7 +49,7 @@ def main() -> int:
                 trial.run()
             except Exception:
                 trial.outcome.violations["could not be judged"] = traceback.format_exc()[-1500:]
-            print(json.dumps(vars(trial.outcome), default=str), file=sys.stderr, flush=True)
+            sys.stderr.write(json.dumps(vars(trial.outcome), default=str) + "\n")  # One write, as threads share it.
             return trial.outcome
 
         with ThreadPoolExecutor(args.parallel) as pool:

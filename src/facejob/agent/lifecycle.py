@@ -325,7 +325,7 @@ class Agent:
                     saving = Saving(self._spec, records, self._folder, self._log, fresh=False)
                     saving.attach(watcher, last_versions)
                 waited = time.time() - ending.job_ended_at if number else 0
-                saving.seal(watcher, ending, waited)
+                saving.seal(watcher, ending, waited, self._heartbeats.update)
             except ServiceError as error:
                 failures.append(str(error))
                 if saving and saving.sync:

@@ -92,3 +92,5 @@ class Result(Ending):
     missing_outputs: list[str] = []
     hold_seconds: float = 0
     sealed_at: float
+    traffic_gb: tuple[float, float] = (0, 0)
+    """As in a heartbeat, of which the last may never arrive."""

@@ -175,6 +175,8 @@ def test_held_outputs_park_the_host_and_recover_brings_new_credentials(user, clo
     done = user.finish(process, expect=4)
     assert json.loads(done.stdout)["teardown"] == "parked" and machine.state == "stopped" and "a day" in done.stderr
     assert [finding["outcome"] for finding in user.json("gc")] == ["held"] and machine.state == "stopped"
+    # A store that was failing may have kept half of the last heartbeat.
+    s3.write(f"{prefix}/runs/{json.loads(done.stdout)['run_id']}/heartbeat.json", b'{"format": 1, "sta')
     receipt = user.json("recover", "last")
     assert (receipt["status"], receipt["teardown"], machine.state) == ("succeeded", "confirmed", "gone")
     assert user.files() == {"model.pt": b"w"} and "parked disk" in {line["item"] for line in receipt["cost"]["lines"]}

@@ -5,7 +5,8 @@ import pytest
 from facejob.providers.protocol import Host
 from facejob.runner.runs.cost import gone_at
 from facejob.runner.runs.run import Sightings
-from tests.rigs.snapshots import RUN, TRAINING, snapshot
+from facejob.runner.runs.status import status_of
+from tests.rigs.snapshots import RESULT, RUN, TRAINING, snapshot
 
 
 def test_sightings_keep_the_first_time_that_a_host_had_stopped():
@@ -28,3 +29,9 @@ def test_a_host_that_last_beat_at_40_and_is_gone(looked_at, fields, expected):
     seen = snapshot("gone", heartbeat=TRAINING, **fields)
     seen.lease.attempt.seen_billing_at = looked_at
     assert gone_at(seen.lease.attempt, seen) == expected
+
+
+def test_traffic_that_no_heartbeat_told_of_is_in_the_result():
+    result = RESULT.model_copy(update={"traffic_gb": (3, 0.5)})
+    seen = snapshot("gone", on="vast", heartbeat=TRAINING.model_copy(update={"traffic_gb": (1, 1)}), result=result)
+    assert status_of(seen).lease.attempt.traffic_gb == (3, 1)

@@ -20,7 +20,7 @@ from facejob.base.units import size
 from facejob.providers.host_folder import HostFolder
 from facejob.records.manifest import FileEntry
 from facejob.records.outside import as_written
-from facejob.records.progress import Ending, Result
+from facejob.records.progress import Ending, Heartbeat, Result
 from facejob.records.spec import Spec
 from facejob.store.layout import Records
 from facejob.store.retry import ServiceError
@@ -67,7 +67,7 @@ class Saving:
         sync.drain()
         return sync
 
-    def seal(self, watcher: Watcher, ending: Ending, held_seconds: float) -> None:
+    def seal(self, watcher: Watcher, ending: Ending, held_seconds: float, beat: Callable[[], Heartbeat]) -> None:
         logs = self.shipping or in_background(self.shipper.flush)
         sync, latest = self.store_outputs(watcher), watcher.latest
         sync.drop_outdated(latest)
@@ -95,6 +95,7 @@ class Saving:
             file_count=len(sync.catalog.last_versions()),
             hold_seconds=held_seconds + self.records.store.retry_budget.waited,
             sealed_at=time.time(),
+            traffic_gb=beat().traffic_gb,
         )
         record_metrics(result, self._spec, latest, self.restored, self._log.mask, self.records)
         if ending.status == "succeeded":

@@ -1,14 +1,13 @@
 """Waiting for a run to end."""
 
-import threading
 import time
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from weakref import WeakSet
 
 from facejob.base.errors import FacejobError, HeldError
-from facejob.base.threads import in_background
 from facejob.base.units import duration, usd
 from facejob.runner.hosts.recover import wake
+from facejob.runner.hosts.sight import keeping_sight_of_host
 from facejob.runner.hosts.spot import release_given_up
 from facejob.runner.hosts.steps import Step, rescue_step
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, settle
@@ -50,21 +49,8 @@ class _Follower:
         self._pace = self._tick if run.host_files else max(store.pace, self._host_pace)
 
     def follow(self, unwatched: bool = False) -> RunState:
-        over = threading.Event()
-        if self._acts and self._run.traits.rents and self._run.provider and not unwatched:
-            in_background(lambda: self._keep_sight_of_host(over))
-        try:
+        with keeping_sight_of_host(self._run, self._pace) if self._acts and not unwatched else nullcontext():
             return self._follow(unwatched)
-        finally:
-            over.set()
-
-    def _keep_sight_of_host(self, over: threading.Event) -> None:
-        """While a store that is down holds up the looks, so that the receipt still knows when the bill stopped."""
-        run = self._run
-        while not over.wait(self._pace / 2):
-            if time.time() - run.sightings.asked_at > 1.5 * self._pace and run.lease.teardown == "pending":
-                with suppress(FacejobError):
-                    run.find_host()
 
     def _follow(self, unwatched: bool) -> RunState:
         look_again_at = rest = 0.0

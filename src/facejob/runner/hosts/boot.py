@@ -19,6 +19,7 @@ from facejob.runner.hosts.offers import MOST_BOOTS
 from facejob.runner.hosts.provisioning.allowance import affordable
 from facejob.runner.hosts.provisioning.host_request import longest_timeout, renewal_time
 from facejob.runner.hosts.provisioning.renewal import is_due, renew
+from facejob.runner.hosts.sight import keeping_sight_of_host
 from facejob.runner.hosts.spot import give_up
 from facejob.runner.hosts.steps import Step, release_step
 from facejob.runner.hosts.teardown import TEARDOWN_POLLS, abandon, close_lease, destroy, settle
@@ -63,8 +64,11 @@ class Boot:
             if request:
                 self._secrets = request.launch.secret_values()
                 _create(run, attempt, request)
-            if not self.wait or self._wait_for_agent(attempt):
+            if not self.wait:
                 return True
+            with keeping_sight_of_host(run, run.client.provider(attempt.offer.provider).pace):
+                if self._wait_for_agent(attempt):
+                    return True
         except FacejobError as error:
             failure = error
         attempt.failure = str(failure or CANCELLED)
@@ -211,12 +215,16 @@ def _release(run: Run, attempt: Attempt) -> bool:
         with suppress(ServiceError):
             host = run.find_host()
             attempt.host_id = attempt.host_id or (host.id if host else None)
+            if host and run.traits.rents and not host.bills and not attempt.is_parked:
+                attempt.mark_parked(gone_at(attempt, peek_at(run)))
             # The host's own folder tells even while the store is down.
             started = run.host_files.store.find(START) is not None if host and run.host_files else None
             step = host and release_step(host, started_on_its_disk=started)
             if not host or (step and {Step.DESTROY: destroy, Step.ABANDON: abandon}[step](run, host)):
                 if run.traits.rents and attempt.host_id:
-                    attempt.ended_at = attempt.seen_billing_at if host else gone_at(attempt, peek_at(run))
+                    attempt.ended_at = (
+                        attempt.seen_billing_at if host and host.bills else gone_at(attempt, peek_at(run))
+                    )
                 attempt.ended_at = attempt.ended_at or time.time()
                 run.save(share=False)
                 return True

@@ -1,8 +1,9 @@
 """Starting a new agent on a held run's disk, with fresh credentials."""
 
 import time
+from contextlib import suppress
 
-from facejob.base.errors import HeldError
+from facejob.base.errors import CorruptError, HeldError
 from facejob.images import recipe
 from facejob.providers.registry import key_variable
 from facejob.records.hosts import Offer
@@ -96,5 +97,6 @@ def _prepare_store(records: Records, spec: Spec) -> None:
     records.write(spec)
     records.store.put(index_key(spec), b"")
     # The last agent's word that the run is held would be taken for the new one's.
-    if (heartbeat := records.read(Heartbeat)) and heartbeat.status == "held":
-        records.write(heartbeat.model_copy(update={"status": "saving", "detail": ""}))
+    with suppress(CorruptError):
+        if (heartbeat := records.read(Heartbeat)) and heartbeat.status == "held":
+            records.write(heartbeat.model_copy(update={"status": "saving", "detail": ""}))

@@ -11,18 +11,23 @@ from facejob.runner.runs.state import RunState
 
 _CLOSE_WATCH_SECONDS = 90
 """Looks that are no further apart than this tell more than the host's last word."""
+_RELEASE_SECONDS = 0.4
+"""From a host's last word until the provider has its request to be ended."""
 
 
 def note_heartbeat(attempt: Attempt, heartbeat: Heartbeat) -> None:
     attempt.clock_ahead = heartbeat.clock_ahead
     gb_in, gb_out = heartbeat.traffic_gb
-    gb_out += heartbeat.bytes_waiting / 1e9 * (heartbeat.status == "saving")
-    attempt.traffic_gb = max(gb_in, attempt.traffic_gb[0]), max(gb_out, attempt.traffic_gb[1])
+    _note_traffic(attempt, gb_in, gb_out + heartbeat.bytes_waiting / 1e9 * (heartbeat.status == "saving"))
     attempt.has_watchdog |= heartbeat.accepted
     # A host that parked with nobody watching tells the time once it is woken.
     was_parked_once = attempt.parked_at and attempt.woken_at and attempt.parked_at == attempt.first_parked_at
     if was_parked_once and attempt.created_at < (heartbeat.stopped_at or 0) < (attempt.woken_at or 0):
         attempt.parked_at = attempt.first_parked_at = heartbeat.stopped_at
+
+
+def _note_traffic(attempt: Attempt, gb_in: float, gb_out: float) -> None:
+    attempt.traffic_gb = max(gb_in, attempt.traffic_gb[0]), max(gb_out, attempt.traffic_gb[1])
 
 
 def note_sighting(lease: Lease, seen: Snapshot) -> None:
@@ -33,6 +38,8 @@ def note_sighting(lease: Lease, seen: Snapshot) -> None:
     attempt.allowance = seen.allowance or attempt.allowance
     if seen.heartbeat:
         note_heartbeat(attempt, seen.heartbeat)
+    if seen.result:
+        _note_traffic(attempt, *seen.result.traffic_gb)
     if host and host.bills:
         if attempt.is_parked:  # A provider may start it again by itself.
             attempt.woken_at = seen.at
@@ -63,8 +70,10 @@ def _bill_stopped_at(attempt: Attempt, seen: Snapshot) -> float:
     earliest = min(max(heard, looked), latest)
     # An agent that is leaving goes on beating until its host stops.
     is_leaving = result or (heartbeat and (heartbeat.status == "held" or heartbeat.refused))
-    if not seen.traits.rents or (is_leaving and heard > looked - 2):
+    if not seen.traits.rents:
         return earliest
+    if is_leaving and heard > looked - 2:
+        return min(earliest + _RELEASE_SECONDS, (earliest + latest) / 2)
     was_silent = seen.host or not seen.job_started or looked > heard + _CLOSE_WATCH_SECONDS
     if was_silent and (allowance := attempt.allowance):
         deadline = attempt.deadline if heartbeat else min(attempt.deadline, allowance.started_at + allowance.boot_limit)
