@@ -51,6 +51,16 @@ def check_shell_and_forward(user, *flags):
     return run
 
 
+def check_shell_after_a_failure(user, *flags):
+    """The kept host has the job's folder and variables until the next run takes it."""
+    user.script("write('note.txt', b'inside'); sys.exit(3)")
+    failed = user.json("run", "train.py", *flags, "--keep", "10m", "--env", "MODE=first", expect=1)["run_id"]
+    assert user("shell", failed, "--", "sh", "-c", "echo $(cat note.txt) $MODE").stdout == "inside first\n"
+    user.script("")
+    user("run", "train.py", *flags)
+    assert "no longer on its host" in user("shell", failed, "--", "true", expect=125).stderr
+
+
 def _in_a_terminal(user, run, typed, expect):
     ours, theirs = pty.openpty()
     process = user.start("shell", run, stdin=theirs, stdout=theirs, stderr=theirs)

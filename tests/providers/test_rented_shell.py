@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.providers.shell_checks import check_shell_and_forward
+from tests.providers.shell_checks import check_shell_after_a_failure, check_shell_and_forward
 from tests.rigs.clouds import RunPod, Vast
 from tests.rigs.engine import sshd
 
@@ -17,6 +17,13 @@ def test_through_the_agents_own_server(user, s3, prefix, tmp_path, kind):
         user.env |= cloud.env | {"FACEJOB_STORE": s3.url(prefix)}
         check_shell_and_forward(user, *RENT)
         assert cloud.violations == [] and not cloud.billing()
+
+
+@pytest.mark.long
+def test_on_a_kept_host_after_its_job_has_failed(user, s3, prefix, tmp_path):
+    with RunPod(tmp_path) as cloud:
+        user.env |= cloud.env | {"FACEJOB_STORE": s3.url(prefix)}
+        check_shell_after_a_failure(user, *RENT)
 
 
 @pytest.mark.long

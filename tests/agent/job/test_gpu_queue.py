@@ -1,8 +1,11 @@
 """Runs take turns on a machine's own GPUs."""
 
+import re
+
 import pytest
 
 from facejob.agent.job.gpu_queue import Gpu, Ticket, choose, visible_gpus
+from tests.rigs import engine as engines
 from tests.rigs.machines import NO_KERNEL
 from tests.rigs.processes import until
 
@@ -21,6 +24,13 @@ done
 JOB = """
     open(os.environ["SIGNALS"] + "/starts", "a").write(f"{sys.argv[1]}={os.environ['CUDA_VISIBLE_DEVICES']} ")
     tell(sys.argv[1]); wait_for(sys.argv[1] + "-go")
+"""
+NO_NVIDIA_RUNTIME = """
+import sys
+if sys.orig_argv[1].endswith("facejob"):
+    import docker
+    create = docker.APIClient.create_host_config
+    docker.APIClient.create_host_config = lambda self, device_requests=None, **rest: create(self, **rest)
 """
 
 
@@ -71,3 +81,30 @@ def test_runs_wait_in_order_see_only_their_own_and_can_be_cancelled(user):
     user.tell("b-go"), user.tell("d-go")
     until(lambda: not user.processes())
     assert (user.signals / "starts").read_text() == "a=0 b=0,2 d=0 " and not list((user.folder / "gpus").iterdir())
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("where", ["docker", "ssh"])
+def test_containers_share_one_queue(user, engine, tmp_path, where):
+    """The engine has no GPU to hand out, so it is not asked for one, and the image has its own nvidia-smi."""
+    (user.folder / "sitecustomize.py").write_text(NO_NVIDIA_RUNTIME)
+    user.write("nvidia-smi", NVIDIA_SMI).chmod(0o755)
+    user.write("Dockerfile", f"FROM {engines.BASE_IMAGE}\nCOPY nvidia-smi /usr/bin/\nENV FACEJOB_GPU_CHECK=off")
+    user.write("facejob.toml", '[jobs.own]\ncommand = "python train.py"\ndockerfile = "Dockerfile"')
+    user.script("print('has', os.environ['CUDA_VISIBLE_DEVICES']); time.sleep(float(sys.argv[1]))")
+    (folder := tmp_path / "sshd").mkdir()
+    variables = f"FACEJOB_HOME={folder}/home HOME={folder} FACEJOB_GPU_QUEUE={user.folder}/gpus"
+    with engines.sshd(folder, SetEnv=variables) as (url, env):
+        user.env |= engines.ENV | env | {"PYTHONPATH": str(user.folder), "FACEJOB_ON": url if where == "ssh" else where}
+
+        def start(count, seconds):
+            return user.json("run", "own", "--gpu", f"any:{count}", "--detach", "--", seconds)
+
+        def gpus_of(run):
+            return until(lambda: re.findall("has (.*)", user("logs", run["run_id"]).stdout), pause=0.5)
+
+        first, second = start(1, 300), start(2, 0)
+        assert gpus_of(first) == ["0"]
+        assert second["status"] == "queued" and first["run_id"] in second["reason"]
+        user("runs", "cancel", first["run_id"])
+        assert user.json("runs", "wait", second["run_id"])["status"] == "succeeded" and gpus_of(second) == ["0,2"]

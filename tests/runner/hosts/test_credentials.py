@@ -62,6 +62,21 @@ def test_they_are_renewed_after_the_command_is_killed_and_outlive_a_restart(mini
 
 @only_runpod
 @pytest.mark.long
+def test_cells_that_wait_their_turn_on_a_shared_host_get_fresh_ones(minio, user, cloud):
+    give_short_credentials(cloud.store, 30)
+    user.script("tell(sys.argv[1]); wait_for('go'); write('model.pt', sys.argv[1].encode())")
+    process = user.start("sweep", *RUN[1:], "--grid", "n=a,b", "--max-parallel", 1, "--", "{n}")
+    user.wait_for("a")
+    process.kill()
+    until(lambda: time.time() > ours(cloud)[0].created_at + 31)
+    user.tell("go")
+    until(lambda: not cloud.billing())
+    runs = user.json("runs", "list")
+    assert sorted(user.files(run["run_id"])["model.pt"] for run in runs) == [b"a", b"b"] and len(ours(cloud)) == 1
+
+
+@only_runpod
+@pytest.mark.long
 def test_with_no_renewal_the_job_is_stopped_in_time_to_save(minio, user, cloud):
     give_short_credentials(cloud.store, 20)
     user.script("signal.signal(15, lambda *_: (write('last.pt', b'w'), sys.exit())); tell('ready'); time.sleep(100)")

@@ -4,7 +4,7 @@ import pytest
 
 from facejob.base.errors import FacejobError
 from facejob.runner.inside.forward import Ports
-from tests.providers.shell_checks import check_shell_and_forward
+from tests.providers.shell_checks import check_shell_after_a_failure, check_shell_and_forward
 from tests.rigs import engine as engines
 from tests.rigs.processes import free_port
 
@@ -25,6 +25,15 @@ def test_over_ssh(user, engine, tmp_path):
     with engines.sshd(tmp_path) as (host, env):
         user.env |= engines.ENV | env
         check_shell_and_forward(user, "--on", host)
+
+
+@pytest.mark.long
+def test_in_a_kept_container_after_its_job_has_failed(user, engine):
+    user.env |= engines.ENV
+    try:
+        check_shell_after_a_failure(user, "--on", "docker")
+    finally:
+        user("hosts", "rm", "--idle")
 
 
 def test_no_secret_reaches_the_disk_and_no_port_is_taken_from_the_job(user):

@@ -165,7 +165,9 @@ class Keeper:
         allowance.started_at = now
         accesses = *launch.stores, *launch.input_access.values()
         expiry = min((a.credentials.expires_at or math.inf for a in accesses if a.credentials), default=math.inf)
-        if spec.sweep and expiry < now + (spec.timeout or 0) + spec.reserved_seconds:
+        # Credentials too short for any cell are renewed early in their life, so half of it shows that they still are.
+        lifetime = (self._first.credentials_expire_at or math.inf) - self._first.allowance.started_at
+        if spec.sweep and expiry < now + min((spec.timeout or 0) + spec.reserved_seconds, lifetime / 2):
             return "its host's credentials would not have lasted"
         return None
 
