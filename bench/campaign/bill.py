@@ -41,7 +41,8 @@ class BillTrial:
         for machine in self.cloud.billing():
             if "hung" in fault and machine.state == "running":
                 machine.hang()
-            if fault == "traffic":
+            # Once the job is over, only the agent moves bytes, and it counts them before it seals the run.
+            if fault == "traffic" and not (machine.folder / "disk/run/ending.json").exists():
                 machine.move(round(self.cap / machine.usd_per_gb * self.chance.uniform(0.2, 0.5), 2))
         # A host that is stuck or vanishes with nobody watching leaves no trace of when its bill ended.
         if "shut" in fault and self.outcome.kill != "host" and any(m.starts for m in self.cloud.billing()):

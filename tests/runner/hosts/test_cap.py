@@ -1,11 +1,14 @@
 """--max-cost against the stand-ins' own meters. Each cap pays for about a minute."""
 
 import json
+import threading
+import time
 
 import pytest
 
 from tests.rigs.processes import until
 from tests.rigs.renting import RUN, kill_with_guard, only_runpod, only_vast, ours
+from tests.rigs.s3 import KEY_ID
 
 pytestmark = pytest.mark.slow
 CAP = 0.018
@@ -79,3 +82,21 @@ def test_extensions_move_the_watchdog(user, cloud):
     before = json.loads(told.read_text())["quoted"]["end"]
     user.elsewhere()("runs", "extend", "last", "--by", "5m")
     until(lambda: json.loads(told.read_text())["quoted"]["end"] == before + 300)
+
+
+@only_runpod
+@pytest.mark.long
+def test_a_host_that_vanishes_while_the_store_holds_up_its_boot_is_priced_until_then(user, cloud):
+    def slow_for_the_client(request):
+        if request.path.endswith("heartbeat.json") and KEY_ID in request.headers.get("Authorization", ""):
+            answers.wait()
+
+    answers, cloud.store.rule = threading.Event(), slow_for_the_client
+    user.script("tell('ready'); time.sleep(100)")
+    process = user.start(*RUN, "--json")
+    user.wait_for("ready")
+    (machine := ours(cloud)[0]).destroy()
+    time.sleep(5)
+    answers.set()
+    lines = json.loads(user.finish(process, expect=1).stdout)["cost"]["lines"]
+    assert sum(line["seconds"] for line in lines) == pytest.approx(machine.billed_seconds(), abs=1.5)

@@ -49,7 +49,7 @@ class _Follower:
         self._pace = self._tick if run.host_files else max(store.pace, self._host_pace)
 
     def follow(self, unwatched: bool = False) -> RunState:
-        with keeping_sight_of_host(self._run, self._pace) if self._acts and not unwatched else nullcontext():
+        with keeping_sight_of_host(self._run) if self._acts and not unwatched else nullcontext():
             return self._follow(unwatched)
 
     def _follow(self, unwatched: bool) -> RunState:

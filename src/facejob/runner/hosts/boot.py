@@ -66,7 +66,7 @@ class Boot:
                 _create(run, attempt, request)
             if not self.wait:
                 return True
-            with keeping_sight_of_host(run, run.client.provider(attempt.offer.provider).pace):
+            with keeping_sight_of_host(run):
                 if self._wait_for_agent(attempt):
                     return True
         except FacejobError as error:
@@ -137,9 +137,9 @@ class Boot:
         while True:
             try:
                 host = run.find_host()
-                heartbeat = host_files.read(Heartbeat) if host_files else run.heartbeat()
                 if host and host.bills and run.traits.rents:
-                    attempt.seen_billing_at = host.listed_at or time.time()
+                    attempt.seen_billing_at = run.sightings.billing_at
+                heartbeat = host_files.read(Heartbeat) if host_files else run.heartbeat()
                 if heartbeat:
                     note_heartbeat(attempt, heartbeat)
                     if heartbeat.refused:

@@ -12,18 +12,17 @@ from facejob.runner.runs.run import Run
 
 
 @contextmanager
-def keeping_sight_of_host(run: Run, pace: float) -> Iterator[None]:
-    """`pace` is how often the caller asks when nothing holds it up."""
+def keeping_sight_of_host(run: Run) -> Iterator[None]:
     over = threading.Event()
 
-    def ask_when_overdue() -> None:
+    def ask_when_overdue(pace: float) -> None:
         while not over.wait(pace / 2):
             if time.time() - run.sightings.asked_at > 1.5 * pace and run.lease.teardown == "pending":
                 with suppress(FacejobError):
                     run.find_host()
 
-    if run.traits.rents and run.provider:
-        in_background(ask_when_overdue)
+    if run.traits.rents and (provider := run.provider):
+        in_background(lambda: ask_when_overdue(provider.pace))
     try:
         yield
     finally:
