@@ -65,6 +65,8 @@ class Attempt(Model):
     lingers: bool = False
     """It was last seen billing with nothing left to run."""
     seen_billing_at: float | None = None
+    seen_stopped_at: float = 0
+    """When it was first found not billing after that, by a command that could not yet act on it."""
     first_parked_at: float | None = None
     earlier_parked_seconds: float = 0
     clock_ahead: float = 0

@@ -100,3 +100,19 @@ def test_a_host_that_vanishes_while_the_store_holds_up_its_boot_is_priced_until_
     answers.set()
     lines = json.loads(user.finish(process, expect=1).stdout)["cost"]["lines"]
     assert sum(line["seconds"] for line in lines) == pytest.approx(machine.billed_seconds(), abs=1.5)
+
+
+@only_runpod
+@pytest.mark.long
+def test_what_a_command_saw_of_the_bill_while_the_store_was_down_outlives_it(user, cloud):
+    user.script("tell('ready'); time.sleep(100)")
+    process = user.start(*RUN)
+    next(line for line in process.stderr if b"stored in" in line)
+    user.wait_for("ready")
+    cloud.store.always("403")
+    (machine := ours(cloud)[0]).destroy()
+    time.sleep(6)
+    kill_with_guard(user, process)
+    cloud.store.always(None)
+    lines = user.json("runs", "wait", "last", expect=1)["cost"]["lines"]
+    assert sum(line["seconds"] for line in lines) == pytest.approx(machine.billed_seconds(), abs=1.5)

@@ -31,6 +31,12 @@ def test_a_host_that_last_beat_at_40_and_is_gone(looked_at, fields, expected):
     assert gone_at(seen.lease.attempt, seen) == expected
 
 
+def test_another_commands_sighting_counts_too():
+    seen = snapshot("gone", heartbeat=TRAINING)
+    seen.lease.attempt.seen_billing_at, seen.lease.attempt.seen_stopped_at = 41, 43
+    assert gone_at(seen.lease.attempt, seen) == 42
+
+
 def test_traffic_that_no_heartbeat_told_of_is_in_the_result():
     result = RESULT.model_copy(update={"traffic_gb": (3, 0.5)})
     seen = snapshot("gone", on="vast", heartbeat=TRAINING.model_copy(update={"traffic_gb": (1, 1)}), result=result)

@@ -52,6 +52,10 @@ def remember_bill(run: Run, state: RunState) -> None:
         seen = state.lease.model_copy(deep=True)
         run.lease.attempts, run.lease.sharing = seen.attempts, seen.sharing
         run.save(share=False)
+    attempt, (_, billing_at, stopped_at) = run.lease.attempt, run.sightings
+    if run.traits.rents and attempt and not attempt.ended_at and stopped_at > billing_at > attempt.seen_stopped_at:
+        attempt.seen_billing_at, attempt.seen_stopped_at = max(billing_at, attempt.seen_billing_at or 0), stopped_at
+        run.save(share=False)
 
 
 def _park(run: Run, seen: Snapshot) -> Snapshot:

@@ -66,7 +66,7 @@ def _bill_stopped_at(attempt: Attempt, seen: Snapshot) -> float:
     """It lies between the last look that found the host billing and this one, which may be days later."""
     heartbeat, result, heard = seen.heartbeat, seen.result, last_heard(attempt, seen)
     looked = max(attempt.created_at, attempt.woken_at or 0, attempt.seen_billing_at or 0, seen.sightings.billing_at)
-    latest = seen.sightings.stopped_at if seen.sightings.stopped_at > looked else seen.at
+    latest = min((at for at in (seen.sightings.stopped_at, attempt.seen_stopped_at) if at > looked), default=seen.at)
     earliest = min(max(heard, looked), latest)
     # An agent that is leaving goes on beating until its host stops.
     is_leaving = result or (heartbeat and (heartbeat.status == "held" or heartbeat.refused))
