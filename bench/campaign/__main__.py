@@ -14,7 +14,7 @@ from bench.campaign.trial import Trial
 from tests.rigs.engine import engine_with_base
 from tests.rigs.s3 import minio
 
-PROVIDERS = ",".join(["local"] * 17 + ["docker", "runpod", "vast"])
+PROVIDERS = ",".join(["local"] * 13 + ["docker"] + ["runpod", "vast"] * 3)
 COUNTED = ("provider", "store_fault", "kill", "style", "files", "uplink", "status", "resumed", "bill_fault", "clock")
 COUNTED_OF_ORDERS = ("order", "provider", "host_fault", "driver_kill", "detached", "store_errors")
 

@@ -244,8 +244,10 @@ class Outbox:
     def unsent_of(self, batch: Batch, failed: Mapping[Version, str]) -> list[Version]:
         """When there is nothing left, the batch takes no more."""
         with self._lock:
-            broken = set() if self.succeeded else _saves_of(v for v in failed if v.kind > Kind.PLAIN)
-            folders = {version.place.folder for version in failed if version.place.is_step and not self.succeeded}
+            # What a job left at exit 0 is kept even in part. A save that it had moved on from is not.
+            fatal = [v for v in failed if not self.succeeded or v.dropped or v.replaced or v.deleted_at]
+            broken = _saves_of(version for version in fatal if version.kind > Kind.PLAIN)
+            folders = {version.place.folder for version in fatal if version.place.is_step}
             lost = {
                 version
                 for version in batch.versions
