@@ -128,7 +128,9 @@ class Records:
         return [name for name in names if re.fullmatch(RUN_ID_PATTERN, name)]
 
     def manifest(self) -> Manifest | None:
-        result = self.read(Result)
+        result = None
+        with suppress(CorruptError):
+            result = self.read(Result)
         return self.named_manifest(result.manifest) if result else self.latest_manifest()
 
 

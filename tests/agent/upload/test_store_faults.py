@@ -170,6 +170,19 @@ def test_a_forged_manifest_cannot_write_outside(user, path):
     assert not list(user.folder.rglob("escaped"))
 
 
+def test_a_damaged_result_leaves_the_files_within_reach(user):
+    """A host may vanish before it can repeat a write that the store has cut short."""
+    user.script("write('model.pt', b'w')")
+    run_id = user.json("run", "train.py")["run_id"]
+    (user.home / "store/runs" / run_id / "result.json").write_text('{"format":1,"status":"succ')
+    receipt = user.json("runs", "wait", run_id, expect=1)
+    assert receipt["status"] == "lost" and "result.json" in receipt["reason"]
+    assert user.files() == {"model.pt": b"w"} and [run["status"] for run in user.json("runs", "list")] == ["lost"]
+    user.script("assert open('model.pt').read() == 'w'")
+    user("run", "train.py", "--resume", run_id)
+    user("runs", "rm", run_id, "--yes")
+
+
 @pytest.mark.parametrize("stop", first_only(["cancel", "timeout"]))
 def test_teardown_waits_for_a_slow_upload(user, proxy, stop):
     proxy.rule = lambda request: time.sleep(2) if is_data_upload(request) else None

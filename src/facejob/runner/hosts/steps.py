@@ -31,7 +31,7 @@ def next_step(seen: Snapshot) -> Step | None:
         return None
     must_stop = seen.is_past_deadline or seen.host_is_dead or seen.lease.is_given_up
     must_park = seen.host and seen.host.bills and seen.traits.can_park and must_stop
-    if seen.damage:
+    if seen.damage and (seen.result or seen.host):
         return Step.PARK if must_park else None
     if seen.result and seen.staged:
         return Step.COPY_FROM_STAGING

@@ -44,6 +44,7 @@ class Run:
         self.spec: Spec = entry.spec
         self.id = entry.spec.run_id
         self.answer_seconds = 10.0
+        self.damaged_result: str | None = None
         """Seconds that a question waits for a store."""
         self.sightings = Sightings()
 
@@ -125,7 +126,16 @@ class Run:
         return [answers[url] for url in asked.values() if url in answers], failure
 
     def result(self) -> tuple[tuple[Records, Result] | None, ServiceError | None]:
-        answers, failure = self.ask_stores(lambda records: records.read(Result), first=True)
+        """A damaged one counts as none: its agent writes it again, or else the manifests still lead to the files."""
+
+        def read(records: Records) -> Result | None:
+            try:
+                return records.read(Result)
+            except CorruptError as error:
+                self.damaged_result = str(error)
+                return None
+
+        answers, failure = self.ask_stores(read, first=True)
         return (answers[0] if answers else None), failure
 
     def heartbeat(self) -> Heartbeat | None:

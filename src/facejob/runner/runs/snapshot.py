@@ -221,11 +221,8 @@ def _read(run: Run, *, busy: bool) -> Snapshot:
         except ServiceError as error:
             seen = replace(seen, store_trouble=str(error))
     if not (seen.host and seen.host.state in ("queued", "running", "held") and run.host_files):
-        try:
-            found, failure = run.result()
-        except CorruptError:
-            if not seen.host:  # Otherwise the agent is about to notice, and write it again.
-                raise
+        found, failure = run.result()
+        seen = seen if found or seen.host else replace(seen, damage=run.damaged_result)
     if found and run.traits.rents and run.lease.teardown != "confirmed":
         with suppress(ServiceError):  # Its last one tells when the bill stopped.
             seen = replace(seen, heartbeat=run.heartbeat())

@@ -155,7 +155,9 @@ def _lost(seen: Snapshot, state: RunState) -> None:
         state.lease.mark_gone(seen.at, gone_at(attempt, seen.of_its_host))
     state.status, state.teardown = "lost", "confirmed"
     state.reason = _GIVEN_UP if state.lease.is_given_up else "the host vanished before the run was sealed"
-    if not seen.job_started:
+    if seen.damage:
+        state.reason = f"its host is gone, and {seen.damage}"
+    elif not seen.job_started:
         why = (attempt and attempt.failure) or (heartbeat and heartbeat.detail)
         why = why or (state.lease.sharing.report.closed if state.lease.sharing else None)
         state.reason = f"the job was never started{f': {why}' if why else ''}"
