@@ -103,15 +103,16 @@ def test_a_host_that_vanishes_while_the_store_holds_up_its_boot_is_priced_until_
 
 
 @only_runpod
+@pytest.mark.parametrize("fault", ["403", "reset"])
 @pytest.mark.long
-def test_what_a_command_saw_of_the_bill_while_the_store_was_down_outlives_it(user, cloud):
+def test_what_a_command_saw_of_the_bill_while_the_store_was_down_outlives_it(user, cloud, fault):
     user.script("tell('ready'); time.sleep(100)")
     process = user.start(*RUN)
     next(line for line in process.stderr if b"stored in" in line)
     user.wait_for("ready")
-    cloud.store.always("403")
+    cloud.store.always(fault)
     (machine := ours(cloud)[0]).destroy()
-    time.sleep(6)
+    time.sleep(13)  # A look that the store holds up ends after ten.
     kill_with_guard(user, process)
     cloud.store.always(None)
     lines = user.json("runs", "wait", "last", expect=1)["cost"]["lines"]

@@ -14,6 +14,7 @@ from facejob.runner.hosts.failed_boot import keep_log, refusal
 from facejob.runner.hosts.provisioning.letters import drop_letters
 from facejob.runner.hosts.provisioning.renewal import is_due, renew
 from facejob.runner.hosts.sharing import holds_nothing
+from facejob.runner.hosts.sight import remember_stop
 from facejob.runner.hosts.staging_store import copy_from_staging
 from facejob.runner.hosts.steps import Step, next_step
 from facejob.runner.runs.cost import last_heard
@@ -52,10 +53,7 @@ def remember_bill(run: Run, state: RunState) -> None:
         seen = state.lease.model_copy(deep=True)
         run.lease.attempts, run.lease.sharing = seen.attempts, seen.sharing
         run.save(share=False)
-    attempt, (_, billing_at, stopped_at) = run.lease.attempt, run.sightings
-    if run.traits.rents and attempt and not attempt.ended_at and stopped_at > billing_at > attempt.seen_stopped_at:
-        attempt.seen_billing_at, attempt.seen_stopped_at = max(billing_at, attempt.seen_billing_at or 0), stopped_at
-        run.save(share=False)
+    remember_stop(run, run.sightings)
 
 
 def _park(run: Run, seen: Snapshot) -> Snapshot:
