@@ -17,7 +17,6 @@ from facejob.runner.hosts.sharing import holds_nothing
 from facejob.runner.hosts.sight import remember_stop
 from facejob.runner.hosts.staging_store import copy_from_staging
 from facejob.runner.hosts.steps import Step, next_step
-from facejob.runner.runs.cost import last_heard
 from facejob.runner.runs.run import Run
 from facejob.runner.runs.snapshot import Snapshot, snapshot_of
 from facejob.runner.runs.state import RunState
@@ -91,10 +90,10 @@ def _destroy(run: Run, seen: Snapshot) -> Snapshot:
 def _gone(run: Run, seen: Snapshot, lease: Lease) -> Snapshot:
     assert seen.host
     now, lease.teardown = time.time(), seen.lease.teardown
-    ended_at = now
-    if run.traits.rents and run.lease.attempt and lease.attempt:  # It may have ended itself before we asked.
-        signs = run.lease.attempt.seen_billing_at, lease.attempt.seen_billing_at, last_heard(lease.attempt, seen)
-        ended_at = min(max(filter(None, signs), default=now), now)
+    ended_at: float | None = now
+    if run.traits.rents and run.lease.attempt:  # If it went before we asked, the time is left to be estimated.
+        asked_at = run.lease.attempt.seen_billing_at or 0
+        ended_at = asked_at if asked_at > seen.at else None
     gone = replace(seen, at=now, lease=lease, host=None, host_is_gone=True)
     return replace(gone, host_ended_at=ended_at if seen.host.bills else None)
 

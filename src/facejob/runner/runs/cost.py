@@ -56,7 +56,7 @@ def gone_at(attempt: Attempt | None, seen: Snapshot) -> float:
     return _bill_stopped_at(attempt, seen)
 
 
-def last_heard(attempt: Attempt, seen: Snapshot) -> float:
+def _last_heard(attempt: Attempt, seen: Snapshot) -> float:
     """By the client's clock."""
     words = [*([seen.heartbeat.at] if seen.heartbeat else []), *([seen.result.sealed_at] if seen.result else [])]
     return max(words) - attempt.clock_ahead if words else 0
@@ -64,7 +64,7 @@ def last_heard(attempt: Attempt, seen: Snapshot) -> float:
 
 def _bill_stopped_at(attempt: Attempt, seen: Snapshot) -> float:
     """It lies between the last look that found the host billing and this one, which may be days later."""
-    heartbeat, result, heard = seen.heartbeat, seen.result, last_heard(attempt, seen)
+    heartbeat, result, heard = seen.heartbeat, seen.result, _last_heard(attempt, seen)
     looked = max(attempt.created_at, attempt.woken_at or 0, attempt.seen_billing_at or 0, seen.sightings.billing_at)
     latest = min((at for at in (seen.sightings.stopped_at, attempt.seen_stopped_at) if at > looked), default=seen.at)
     earliest = min(max(heard, looked), latest)
