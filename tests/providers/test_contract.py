@@ -22,7 +22,7 @@ _OWN_SETTINGS = dict(os.environ)
 
 
 def _case(name):
-    mark = pytest.mark.long if name in ("slurm://", "ssh", "vast", "hf") else pytest.mark.slow
+    mark = pytest.mark.slow if name in ("docker", "slurm") else pytest.mark.long
     return name if name in PLAIN else pytest.param(name, marks=mark)
 
 
