@@ -215,7 +215,9 @@ def _release(run: Run, attempt: Attempt) -> bool:
         with suppress(ServiceError):
             host = run.find_host()
             attempt.host_id = attempt.host_id or (host.id if host else None)
-            if host and run.traits.rents and not host.bills and not attempt.is_parked:
+            if host and run.traits.rents and host.bills:
+                attempt.seen_billing_at = run.sightings.billing_at
+            elif host and run.traits.rents and not attempt.is_parked:
                 attempt.mark_parked(gone_at(attempt, peek_at(run)))
             # The host's own folder tells even while the store is down.
             started = run.host_files.store.find(START) is not None if host and run.host_files else None
