@@ -112,7 +112,8 @@ class Spool:
 
     def make_room(self, written_of_next_save: int) -> list[Version]:
         """Give up the holds that take space, if the job could otherwise run out of it. Returns them."""
-        if (free := self.free()) >= _FAR_FROM_FULL + self._margin or not self._held:
+        free = self.free()  # With nothing held too, so that a disk that is full for a moment is noticed.
+        if not self._held or free >= _FAR_FROM_FULL + self._margin:
             return []
         if free >= max(self._reserve() - written_of_next_save, self._margin):
             return []

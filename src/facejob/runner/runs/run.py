@@ -44,8 +44,8 @@ class Run:
         self.spec: Spec = entry.spec
         self.id = entry.spec.run_id
         self.answer_seconds = 10.0
-        self.damaged_result: str | None = None
         """Seconds that a question waits for a store."""
+        self.damaged_result: str | None = None
         self.sightings = Sightings()
 
     @classmethod
