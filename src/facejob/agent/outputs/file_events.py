@@ -52,7 +52,8 @@ class FileEvents:
         if self._inotify:
             from inotify_simple import flags
 
-            events = flags.ACCESS | flags.CLOSE_NOWRITE | flags.ONESHOT
+            # A write ends the watch too, since the agent then reads the new version.
+            events = flags.ACCESS | flags.CLOSE_NOWRITE | flags.MODIFY | flags.ONESHOT
             with suppress(OSError):
                 self._read_watches = {self._inotify.add_watch(path, events) for path in paths}
                 self.unread = bool(self._read_watches)

@@ -218,6 +218,8 @@ class Watcher:
             self._databases.add(name)
         if name in self._databases and not look.end:
             return self._take_database(name, path, found, look)
+        if file and not look.end and _is_being_truncated(file, found):
+            return None
         if file and self._is_unchanged(file, path, found, history, writer):
             return self._note(file, found, history)
         if file and file.version.verdict != Verdict.WRITING and _has_grown(file, path, found, writer):
@@ -423,6 +425,12 @@ def _looked_at_again(changed: Iterable[Found]) -> Iterable[Found]:
     for name, path, found in changed:
         with suppress(OSError):
             yield name, path, found if stat.S_ISLNK(found.st_mode) else os.stat(path)
+
+
+def _is_being_truncated(file: _File, found: os.stat_result) -> bool:
+    """Linux empties a file before it sets its times, so the next save would seem to have begun with the last."""
+    version = file.version
+    return (file.inode, version.modified_ns) == (found.st_ino, found.st_mtime_ns) and version.size > found.st_size == 0
 
 
 def _has_grown(file: _File, path: str, found: os.stat_result, writer: Writer | None) -> bool:
