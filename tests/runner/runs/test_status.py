@@ -4,6 +4,7 @@ import copy
 
 import pytest
 
+from facejob.records.progress import Heartbeat
 from facejob.runner.runs.status import status_of
 from tests.rigs.processes import until
 from tests.rigs.snapshots import ACCEPTED, HOLDING, RESULT, TRAINING, snapshot
@@ -25,6 +26,7 @@ from tests.rigs.snapshots import ACCEPTED, HOLDING, RESULT, TRAINING, snapshot
         (snapshot("gone", ours=False), "starting", "pending", False),
         (snapshot("gone", busy=True), "starting", "pending", False),
         (snapshot("held", heartbeat=HOLDING), "held", "parked", False),
+        (snapshot("held", heartbeat=Heartbeat(started_at=1, refused=True)), "lost", "parked", True),
         (snapshot("stopped", on="local", heartbeat=TRAINING), "held", "parked", False),
         (snapshot("running", heartbeat=HOLDING), "held", "pending", False),
         (snapshot("running", on="local", heartbeat=HOLDING), "saving", "pending", False),

@@ -119,6 +119,9 @@ def _unfinished(seen: Snapshot, state: RunState) -> None:
         state.teardown = lease.teardown = "pending" if host.bills else "parked"
     elif outbid_at := seen.outbid_at:
         _outbid(seen, state, outbid_at)
+    elif host and host.state in ("held", "stopped") and heartbeat and heartbeat.refused and seen.missed_its_start:
+        state.status, state.reason = "lost", f"the job was never started: {heartbeat.detail}"
+        state.teardown = lease.teardown = "parked"
     elif host and host.state in ("held", "stopped"):
         state.status, state.teardown, lease.teardown = "held", "parked", "parked"
         if not (heartbeat and heartbeat.status == "held"):
