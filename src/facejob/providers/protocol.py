@@ -198,8 +198,8 @@ class Provider(ABC):
         raise FacejobError(f"{self.name} can't park a host from here.")
 
     @abstractmethod
-    def wake(self, host: Host, request: HostRequest) -> None:
-        """Start a new agent on the disk of a held or stopped host."""
+    def wake(self, host: Host, request: HostRequest) -> float | None:
+        """Start a new agent on the disk of a held or stopped host. May return when its bill began again."""
 
     @abstractmethod
     def destroy(self, host: Host) -> bool | None:

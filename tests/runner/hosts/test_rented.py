@@ -177,9 +177,19 @@ def test_held_outputs_park_the_host_and_recover_brings_new_credentials(user, clo
     assert [finding["outcome"] for finding in user.json("gc")] == ["held"] and machine.state == "stopped"
     # A store that was failing may have kept half of the last heartbeat.
     s3.write(f"{prefix}/runs/{json.loads(done.stdout)['run_id']}/heartbeat.json", b'{"format": 1, "sta')
+    route, delays = cloud.route, [4]
+
+    def slow_to_start(method, *rest):
+        time.sleep(delays.pop() if delays and method != "GET" else 0)
+        return route(method, *rest)
+
+    cloud.route = slow_to_start
     receipt = user.json("recover", "last")
     assert (receipt["status"], receipt["teardown"], machine.state) == ("succeeded", "confirmed", "gone")
-    assert user.files() == {"model.pt": b"w"} and "parked disk" in {line["item"] for line in receipt["cost"]["lines"]}
+    seconds = {line["item"]: line["seconds"] for line in receipt["cost"]["lines"]}
+    assert user.files() == {"model.pt": b"w"} and seconds["parked disk"] > 4
+    woken_at = max(at for state, at in machine.history if state == "booting")
+    assert seconds.get("recovery", 0) < machine.history[-1][1] - woken_at + 3
 
 
 @only_runpod

@@ -1,6 +1,7 @@
 """RunPod's Secure Cloud, through REST v2."""
 
 import json
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -156,13 +157,14 @@ class RunPodProvider(Provider):
         with self._rations.changing_hosts():
             self._act(host, "start" if host.state == "failed" else "stop")
 
-    def wake(self, host: Host, request: HostRequest) -> None:
+    def wake(self, host: Host, request: HostRequest) -> float:
         self._api.call("PATCH", _path(host.id), {"env": request.launch.to_env(_MOST_LAUNCH_VARIABLES)})
         with self._rations.changing_hosts():
             try:
                 self._api.call("POST", f"{_path(host.id)}/action", {"action": "start"})
             except ServiceError as error:
                 self._start_without_gpu(host, error)
+            return time.time()
 
     def _start_without_gpu(self, host: Host, refusal: ServiceError) -> None:
         """A pod is tied to its machine, whose GPU may have been taken. Saving needs none."""

@@ -138,7 +138,7 @@ class VastProvider(Provider):
     def park(self, host: Host) -> None:
         self._change(host, state="stopped")
 
-    def wake(self, host: Host, request: HostRequest) -> None:
+    def wake(self, host: Host, request: HostRequest) -> float:
         """An instance's environment is fixed, so the new launch goes through its label, a piece at a time."""
         name = host_name(host.lease_id)
         # The host has its agent already.
@@ -148,6 +148,7 @@ class VastProvider(Provider):
                 self._change(host, label=f"{name} {number} {text[start : start + _LABEL_PIECE]}")
                 if number == 0:
                     self._change(host, state="running")
+                    started_at = time.time()
                 deadline = time.monotonic() + _WAKE_SECONDS
                 while self._instance(host.id).label not in (name, None):
                     if time.monotonic() > deadline:
@@ -157,6 +158,7 @@ class VastProvider(Provider):
             self._change(host, label=name)
             self.park(host)
             raise
+        return started_at
 
     def _change(self, host: Host, **change: str) -> None:
         with self._rations.changing_hosts():

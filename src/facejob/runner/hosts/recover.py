@@ -47,7 +47,9 @@ def wake(run: Run, destination: str | None) -> None:
             run.lease.attempt.renew_at = None
         run.save(share=False)
         start_guard(run)
-        provider.wake(host, request)
+        if (started_at := provider.wake(host, request)) and run.lease.attempt:
+            run.lease.attempt.woken_at = started_at
+            run.save(share=False)
         deadline = time.monotonic() + client.boot_limit
         while run.traits.rents and time.monotonic() < deadline:
             found = run.find_host()
