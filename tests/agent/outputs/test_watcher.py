@@ -70,6 +70,7 @@ def point_after(story, folder):
         ("m.pt o.pt m.pt crash", ""),
         ("m.pt o.pt 1 ? m.pt o.pt m.pt crash", ""),
         ("m.pt o.pt 1 ? m.pt o.pt crash", "m.pt@2 o.pt@2"),
+        ("m.pt 1 ? before.png m.pt after.png crash", "before.png@1 m.pt@2"),
         ("step-1/m.pt ? step-1/o.pt -step-1/m.pt -step-1/o.pt step-2/m.pt ?", ""),
         (
             "step-1/m.pt ? step-1/o.pt -step-1/m.pt -step-1/o.pt step-2/m.pt ? step-2/o.pt",

@@ -372,13 +372,20 @@ class Watcher:
         if models:
             self.on_new_model()
         self.outbox.add(finished, remember=not (end and end.succeeded))
-        if not models:
-            return
-        # A child that saved and left looks like one that was killed, until the job goes on to save again.
-        for version in self._saves.pending:
-            if version.verdict == Verdict.SUSPECT and version.first and version.at < models[-1].began:
-                version.verdict = Verdict.WHOLE
-                self._saves.close(version, alone=True)
+        if models and self._clear_suspects(models[-1].began, end) and end and not end.succeeded:
+            self._finish_saves(look)  # No other look will come.
+
+    def _clear_suspects(self, before: float, end: JobEnd | None) -> bool:
+        """A child that saved and left looks like one that was killed, until the job goes on to save again.
+
+        So does all that was written while the agent hung. Of that, a file of a save may have lost its companions.
+        """
+        suspects = [v for v in self._saves.pending if v.verdict == Verdict.SUSPECT and v.first and v.at < before]
+        cleared = [version for version in suspects if not end or end.succeeded or version.kind == Kind.PLAIN]
+        for version in cleared:
+            version.verdict = Verdict.WHOLE
+            self._saves.close(version, alone=True)
+        return bool(cleared)
 
     def _take_growing(self, file: _File, path: str, found: os.stat_result, look: _Look, writer: Writer | None) -> None:
         name, size = file.version.name, found.st_size
