@@ -41,8 +41,8 @@ class BillTrial:
         for machine in self.cloud.billing():
             if "hung" in fault and machine.state == "running":
                 machine.hang()
-            # Once the job is over, only the agent moves bytes, and it counts them before it seals the run.
-            if fault == "traffic" and not (machine.folder / "disk/run/ending.json").exists():
+            # A host with no process moves no bytes. Once the job is over only the agent does, and it counts them.
+            if fault == "traffic" and machine.starts and not (machine.folder / "disk/run/ending.json").exists():
                 machine.move(round(self.cap / machine.usd_per_gb * self.chance.uniform(0.2, 0.5), 2))
         # A host that is stuck or vanishes with nobody watching leaves no trace of when its bill ended.
         if "shut" in fault and self.outcome.kill != "host" and any(m.starts for m in self.cloud.billing()):
