@@ -6,6 +6,7 @@ import tomllib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import replace
+from email.utils import formatdate
 
 import pytest
 from packaging.requirements import Requirement
@@ -184,3 +185,18 @@ def test_the_hubs_client_knows_scheduling_timeout():
     listed = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]
     [hub] = (wanted for wanted in map(Requirement, listed) if wanted.name == "huggingface-hub")
     assert "2.5.0" not in hub.specifier
+
+
+@pytest.mark.parametrize(("ahead", "delay"), [(0, 3.2), (600, 0)])
+def test_a_slow_reply_is_not_taken_for_a_wrong_clock(account, ahead, delay):
+    cloud, client = account(Vast)
+    provider, route = client().provider("vast"), cloud.route
+
+    def dated_and_then_slow(*request):
+        cloud.headers = {"Date": formatdate(time.time() + ahead, usegmt=True)}
+        time.sleep(delay)
+        return route(*request)
+
+    cloud.route = dated_and_then_slow
+    provider.hosts()
+    assert provider.clock_offset() == pytest.approx(ahead, abs=ahead and 3)

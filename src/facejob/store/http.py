@@ -84,13 +84,15 @@ class JsonApi:
         return found
 
     def _send(self, method: str, path: str, body: Any, query: dict[str, Any]) -> Any:
+        sent_at = time.time()
         try:
             reply = self._client.request(method, path, json=body, params=query)
         except httpx.HTTPError as error:
             raise TransientError(f"can't reach {self.name} ({type(error).__name__}).") from None
         with suppress(ValueError):
-            ahead = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() + 0.5 - time.time()
-            self.clock_offset = ahead if abs(ahead) > 2 else 0
+            doubt = (time.time() - sent_at) / 2  # It was dated at any moment since we asked.
+            ahead = parsedate_to_datetime(reply.headers.get("Date", "")).timestamp() + 0.5 - sent_at - doubt
+            self.clock_offset = ahead if abs(ahead) > 2 + doubt else 0
         windows = re.findall(r"r=(\d+);t=(\d+)", reply.headers.get("RateLimit", ""))
         self.spacing = max((int(reset) / max(int(left) / 2, 1) for left, reset in windows), default=0)
         content = None
