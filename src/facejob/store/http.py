@@ -65,10 +65,14 @@ class JsonApi:
     def call_once(self, method: str, path: str, body: Any = None) -> Any:
         """For a request that must not be doubled. After a TransientError it may or may not have worked."""
         for _ in range(10):
+            sent_at = time.time()
             try:
                 return self._send(method, path, body, {})
             except Throttled as error:
                 time.sleep(min(error.retry_after, 60))
+            except TransientError as error:
+                error.sent_at = sent_at
+                raise
         raise ServiceError(f"{self.name} keeps limiting our requests. Try again in a minute.")
 
     def events(self, path: str, seconds: float, **query: Any) -> list[Any]:

@@ -23,6 +23,8 @@ class TransientError(ServiceError):
     def __init__(self, message: str, retry_after: float = 0) -> None:
         super().__init__(message)
         self.retry_after = retry_after
+        self.sent_at: float | None = None
+        """Of a request that is not repeated, and may have worked."""
 
 
 class GaveUp(ServiceError):

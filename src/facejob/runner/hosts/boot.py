@@ -193,11 +193,14 @@ def _is_cancelled(run: Run) -> bool:
 def _create(run: Run, attempt: Attempt, request: HostRequest) -> None:
     assert run.provider
     attempt.created_at = time.time()
+    if run.traits.rents:  # If we are killed before the reply, the bill is counted from here.
+        run.save(share=False)
     try:
         attempt.host_id = run.provider.create(request)
         attempt.created_at = time.time() if run.traits.rents else attempt.created_at  # The bill starts with the reply.
     except TransientError as error:
         # Only the reply may have been lost. Asking again could rent a second host.
+        attempt.created_at = error.sent_at or attempt.created_at
         for _ in range(4):
             time.sleep(run.provider.pace)
             if host := run.find_host():
