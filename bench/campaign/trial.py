@@ -254,6 +254,8 @@ class Trial:
             run_id = next(user.home.glob("ledger/runs/*.json")).stem
             self.receipt = user.json(*verb, run_id, expect=None)
         outcome.status = self.receipt.get("status", "not started")
+        if "error" in self.receipt and self.journal.exists():
+            outcome.violations["no receipt"] = self.receipt["error"]
 
     def _judge(self):
         outcome, truth = self.outcome, Truth(self.journal)
