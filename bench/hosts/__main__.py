@@ -1,4 +1,4 @@
-"""python -m bench.hosts warm | sweep --facejob BIN [--boot 30] | spot"""
+"""python -m bench.hosts warm | sweep --facejob BIN [--boot 60] | spot"""
 
 import argparse
 import json
@@ -15,7 +15,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["warm", "sweep", "spot"])
     parser.add_argument("--facejob", metavar="BIN", type=Path, help="the bin folder of the facejob to compare with")
-    parser.add_argument("--boot", type=float, default=30, help="seconds that a sweep's host bills before it runs")
+    parser.add_argument("--boot", type=float, default=60, help="seconds that a sweep's host bills before it runs")
     parser.add_argument("--seed", type=int, default=0)
     args = parser.parse_args()
     if args.part == "sweep" and not args.facejob:
